@@ -1,0 +1,66 @@
+"""Composable vmap, grad, jacrev, make_fx and jit for NumPy code, views and writes included."""
+
+from functrans import extend, numpy, testing, tree  # noqa: F401
+from functrans._array.aliases import alias_info
+from functrans._array.array import Array
+from functrans._compile.jit import jit
+from functrans._core.errors import (
+    ArgumentError,
+    CapturedStateError,
+    EscapedValueError,
+    FuncTransError,
+    GradcheckError,
+    GraphMismatchError,
+    InvariantError,
+    OutputError,
+    RandomnessError,
+    SharedWriteError,
+    UnsupportedError,
+    UntracedWriteError,
+    ValueDependenceError,
+)
+from functrans._core.spec import Spec
+from functrans._debug.mode import debug_mode
+from functrans._graph.graph import Graph, make_fx
+from functrans._transforms.derivatives import stop_gradient
+from functrans._transforms.forward import jvp
+from functrans._transforms.functionalize import functionalize
+from functrans._transforms.jacobians import hessian, jacfwd, jacrev
+from functrans._transforms.reverse import grad, value_and_grad, vjp
+from functrans._transforms.vmap import vmap
+from functrans.testing import gradcheck, gradgradcheck
+
+__all__ = [
+    "ArgumentError",
+    "Array",
+    "CapturedStateError",
+    "EscapedValueError",
+    "FuncTransError",
+    "GradcheckError",
+    "Graph",
+    "GraphMismatchError",
+    "InvariantError",
+    "OutputError",
+    "RandomnessError",
+    "SharedWriteError",
+    "Spec",
+    "UnsupportedError",
+    "UntracedWriteError",
+    "ValueDependenceError",
+    "alias_info",
+    "debug_mode",
+    "functionalize",
+    "grad",
+    "gradcheck",
+    "gradgradcheck",
+    "hessian",
+    "jacfwd",
+    "jacrev",
+    "jit",
+    "jvp",
+    "make_fx",
+    "stop_gradient",
+    "value_and_grad",
+    "vjp",
+    "vmap",
+]

@@ -1,0 +1,8 @@
+"""The one mutable layer: NumPy's views and writes, turned into pure ops.
+
+Importing it registers what ``Array``'s operators, subscripts and view methods mean.
+"""
+
+from functrans._array import constants, indexing, operators, ufunc_methods, ufuncs, views
+
+__all__ = ["constants", "indexing", "operators", "ufunc_methods", "ufuncs", "views"]

@@ -1,0 +1,109 @@
+"""Answers questions about aliasing from metadata, whether or not there is any storage."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from functrans._array.array import IMAG, SCALAR, WEAK, Array, byte_strides, cell_of, layout_of
+from functrans._array.cell import PickedCell, note_layout_mattered
+from functrans._array.layout import layout_of_ndarray, shadow
+from functrans._array.registry import implements
+from functrans._core.dispatch import Tensor, decide
+from functrans._core.errors import ArgumentError
+from functrans._core.snapshot import address
+from functrans._core.spec import NDArray, Shape
+
+_ANCHOR = np.zeros(16, np.uint8)  # where shadows start from; none is ever read
+
+
+@dataclass(frozen=True)
+class AliasInfo:
+    """Where an array lies. Arrays can overlap only if their ``storage_id`` is the same.
+
+    ``offset`` and ``strides`` are in bytes. ``has_storage`` is False for an array that has no
+    data, as under ``make_fx`` and ``jit``.
+    """
+
+    storage_id: int
+    offset: int
+    shape: Shape
+    strides: Shape
+    writeable: bool
+    has_storage: bool
+
+
+def locate(array: NDArray) -> tuple[int, int]:
+    """The identity of an ndarray's storage, and the array's offset in it, in bytes."""
+    owner, link = array, array.base
+    while link is not None:  # `as_strided` and the buffer protocol put other objects in between
+        owner = link if isinstance(link, np.ndarray) else owner
+        link = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
+    return id(owner), 0 if owner is array else address(array) - address(owner)
+
+
+def placement(x: Array | NDArray) -> AliasInfo:
+    """``alias_info`` for our own use, which makes no capture depend on the answer."""
+    if type(x) is not Array:
+        writeable = layout_of_ndarray(x).writeable  # type: ignore[arg-type]
+        return AliasInfo(*locate(x), x.shape, x.strides, writeable, True)  # type: ignore[arg-type]
+    mutable = x._kind not in (SCALAR, WEAK)
+    cell, layout = cell_of(x if mutable else Array(x._value)), layout_of(x)
+    offset = layout.offset
+    while isinstance(cell, PickedCell):
+        region, axes, indices = cell.place
+        for axis, index in zip(axes, indices, strict=True):
+            steps = int(decide(index, "where a view lies")) % region.shape[axis]
+            offset += steps * region.strides[axis]
+        cell = cell.parent
+    value = cell.value
+    while isinstance(value, Tensor):
+        value = value.value
+    offset = offset * cell.dtype.itemsize + (x.itemsize if x._kind is IMAG else 0)
+    writeable = mutable and layout.writeable
+    return AliasInfo(cell.storage, offset, x.shape, byte_strides(x), writeable, value is not None)
+
+
+def alias_info(x: Array | NDArray) -> AliasInfo:
+    """Which storage an ndarray or a traced array lies in, and where."""
+    if not isinstance(x, Array | np.ndarray):
+        raise ArgumentError(
+            f"alias_info was given a {type(x).__name__}, which has no place in memory to describe.",
+            "Pass an ndarray or a traced array.",
+        )
+    note_layout_mattered()
+    return placement(x)
+
+
+def storage_of(x: Array | NDArray) -> int:
+    if type(x) is not Array:
+        return locate(x)[0]  # type: ignore[arg-type]
+    return id(x) if x._kind in (SCALAR, WEAK) else cell_of(x).storage
+
+
+def _compare(question: Any, a: Any, b: Any, **options: Any) -> bool:
+    if not all(isinstance(x, Array | np.ndarray) for x in (a, b)):
+        return False
+    if Array not in (type(a), type(b)):
+        return bool(question(a, b, **options))
+    if storage_of(a) != storage_of(b):
+        return False
+    places = [(placement(x), _ANCHOR.view(x.dtype)) for x in (a, b)]
+    shadows = [shadow(anchor, at.offset, at.shape, at.strides) for at, anchor in places]
+    return bool(question(*shadows, **options))
+
+
+def shares_memory(a: Any, b: Any) -> bool:
+    return _compare(np.shares_memory, a, b)
+
+
+@implements(np.shares_memory)
+def _shares_memory(a: Any, b: Any, /, max_work: int = -1) -> bool:
+    note_layout_mattered()
+    return _compare(np.shares_memory, a, b, max_work=max_work)
+
+
+@implements(np.may_share_memory)
+def _may_share_memory(a: Any, b: Any, /, max_work: int = 0) -> bool:
+    note_layout_mattered()
+    return _compare(np.may_share_memory, a, b, max_work=max_work)

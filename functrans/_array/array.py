@@ -1,0 +1,391 @@
+"""``Array``, the traced array that a transformed function sees: a region of a cell.
+
+An array gets a cell only at its first view or write. Until then it is just a value and a layout.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+import operator
+import sys
+import weakref
+from collections.abc import Callable, Iterator
+from types import SimpleNamespace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from functrans._array.cell import Cell, note_layout_mattered
+from functrans._array.layout import Layout, dense
+from functrans._array.registry import call
+from functrans._core.dispatch import Level, Tensor, decide, ensure_alive, example
+from functrans._core.errors import UnsupportedError, UntracedWriteError
+from functrans._core.source import package_of
+from functrans._core.spec import DType, NDArray, Shape, Value
+from functrans._ops.pointwise import imag, make_complex, real, real_dtype
+
+
+class Kind(enum.Enum):
+    """What an Array stands for."""
+
+    ARRAY = enum.auto()
+    SCALAR = enum.auto()  # a NumPy scalar, which is immutable
+    WEAK = enum.auto()  # a Python number, which also adopts the precision of what it meets
+    REAL = enum.auto()  # the real parts of a complex array
+    IMAG = enum.auto()
+
+
+ARRAY, SCALAR, WEAK, REAL, IMAG = Kind
+PYTHON_TYPES: dict[str, type] = {"i": int, "f": float, "c": complex}
+_NO_KEYWORDS: dict[str, Any] = {}
+
+
+def _method(function: Any) -> Callable[..., Any]:
+    def method(*args: Any, **kwargs: Any) -> Any:
+        return call(function, args, kwargs)
+
+    method.__doc__ = f"As ``numpy.ndarray.{function.__name__.strip('_')}``."
+    return method
+
+
+def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
+    """The plain, reflected and augmented forms of a binary operator."""
+    plain, augmented = getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__")
+    return (
+        lambda self, other: call(plain, (self, other), _NO_KEYWORDS),
+        lambda self, other: call(plain, (other, self), _NO_KEYWORDS),
+        lambda self, other: call(augmented, (self, other), _NO_KEYWORDS),
+    )
+
+
+class Array:
+    """A traced array. It behaves as the ndarray or scalar that it stands for, or raises."""
+
+    __slots__ = ("__weakref__", "_birth", "_cell", "_kind", "_layout", "_value", "_version")
+    __module__ = "functrans"
+    __array_priority__ = 100.0
+
+    def __init__(self, value: Value, layout: Layout | None = None, kind: Kind = ARRAY) -> None:
+        self._value = value  # with a cell, the last value read from it
+        self._layout = layout  # None means a whole array in C order
+        self._kind = kind
+        self._cell: Cell | None = None
+        self._version = -1
+        self._birth = Level.newest
+
+    @property
+    def shape(self) -> Shape:
+        shape: Shape = (self._layout or self._value).shape
+        return shape
+
+    @shape.setter
+    def shape(self, shape: Any) -> None:
+        reshaped = np.reshape(self, shape, copy=False)
+        self._layout, self._version = reshaped._layout, -1  # type: ignore[attr-defined]
+
+    @property
+    def dtype(self) -> DType:
+        if self._cell is None:
+            dtype: DType = self._value.dtype
+            return dtype
+        return self._cell.dtype if self._kind is ARRAY else real_dtype(self._cell.dtype)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.itemsize
+
+    @property
+    def strides(self) -> Shape:
+        note_layout_mattered()
+        return byte_strides(self)
+
+    @property
+    def flags(self) -> Flags:
+        note_layout_mattered()
+        return Flags(self)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        # Code that asks isinstance or np.isscalar must take the branch that it takes untraced.
+        if self._kind is WEAK:
+            return PYTHON_TYPES[self.dtype.kind]
+        return self.dtype.type if self._kind is SCALAR else np.ndarray
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("len() of unsized object")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        if not self.shape:
+            raise TypeError("iteration over a 0-d array")
+        return map(self.__getitem__, range(self.shape[0]))
+
+    def __contains__(self, item: Any) -> bool:
+        return bool(np.any(self == item))
+
+    def __repr__(self) -> str:
+        return f"Array({read(self)!r})"
+
+    def __str__(self) -> str:
+        return format(self)
+
+    def __format__(self, specification: str) -> str:
+        value = read(self)
+        while isinstance(value, Tensor):
+            value = value.shown()
+        return repr(self) if value is None else format(value, specification)
+
+    def __bool__(self) -> bool:
+        if self.size != 1:
+            return bool(np.broadcast_to(False, self.shape))  # raises NumPy's own error
+        truth = self if self.dtype.kind == "b" else self != 0
+        return bool(decide(read(truth) if type(truth) is Array else truth, "a branch"))
+
+    def __int__(self) -> int:
+        whole = np.trunc(self) if self.dtype.kind == "f" else self
+        return int(decide(read(whole) if type(whole) is Array else whole, "int()"))
+
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise TypeError("only integer scalar arrays can be converted to a scalar index")
+        return int(decide(read(self), "a Python index or size"))
+
+    def __float__(self) -> float:
+        return float(_untraced(self, "float(), math or a plain NumPy array"))
+
+    def __complex__(self) -> complex:
+        return complex(_untraced(self, "complex(), cmath or a plain NumPy array"))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        plain = np.empty(self.shape, self.dtype) if self.ndim < 2 else allocate(self)
+        plain[...] = _untraced(self, "a plain NumPy array")
+        if copy or self._kind in (SCALAR, WEAK) or (dtype is not None and dtype != self.dtype):
+            return plain if dtype is None else plain.astype(dtype)
+        # NumPy would share memory here. This copy passes for a view while neither one changes.
+        plain.flags.writeable = False
+        exports = cell_of(self).root.exports
+        exports[:] = [*(export for export in exports if export() is not None), weakref.ref(plain)]
+        return plain
+
+    def item(self, *index: Any) -> Any:
+        """As ``numpy.ndarray.item``. A traced element stays traced, as a Python number."""
+        if len(index) == 1 and isinstance(index[0], tuple):
+            index = index[0]
+        if not index and self.size != 1:
+            raise ValueError("can only convert an array of size 1 to a Python scalar")
+        element = self[index] if len(index) > 1 else np.ravel(self)[index[0] if index else 0]
+        if type(element) is not Array:
+            return element.item()
+        if self.dtype.kind == "b":
+            return bool(element)
+        python_type = PYTHON_TYPES.get(self.dtype.kind, int)
+        return Array(read(element.astype(python_type)), None, WEAK)
+
+    def tolist(self) -> Any:
+        """As ``numpy.ndarray.tolist``."""
+        return [row.tolist() for row in self] if self.shape else self.item()
+
+    def __copy__(self) -> Any:
+        return self if self._kind in (SCALAR, WEAK) else self.copy("K")
+
+    def __deepcopy__(self, memo: Any) -> Any:
+        return self.__copy__()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return np.array, (np.array(self),)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        return call(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
+
+    def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
+        return call(function, args, kwargs)
+
+    def __getitem__(self, key: Any) -> Any:
+        return call(operator.getitem, (self, key), _NO_KEYWORDS)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        call(operator.setitem, (self, key, value), _NO_KEYWORDS)
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or not hasattr(np.ndarray, name):
+            raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
+        if callable(attribute := getattr(np.ndarray, name)):
+            return _method(attribute).__get__(self)
+        return call(attribute.__get__, (self,), _NO_KEYWORDS)
+
+    def __rdivmod__(self, other: Any) -> Any:
+        return call(divmod, (other, self), _NO_KEYWORDS)
+
+    __add__, __radd__, __iadd__ = _operators("add")
+    __sub__, __rsub__, __isub__ = _operators("sub")
+    __mul__, __rmul__, __imul__ = _operators("mul")
+    __truediv__, __rtruediv__, __itruediv__ = _operators("truediv")
+    __floordiv__, __rfloordiv__, __ifloordiv__ = _operators("floordiv")
+    __mod__, __rmod__, __imod__ = _operators("mod")
+    __pow__, __rpow__, __ipow__ = _operators("pow")
+    __matmul__, __rmatmul__, __imatmul__ = _operators("matmul")
+    __and__, __rand__, __iand__ = _operators("and")
+    __or__, __ror__, __ior__ = _operators("or")
+    __xor__, __rxor__, __ixor__ = _operators("xor")
+    __lshift__, __rlshift__, __ilshift__ = _operators("lshift")
+    __rshift__, __rrshift__, __irshift__ = _operators("rshift")
+    __eq__, __ne__ = _method(operator.eq), _method(operator.ne)
+    __lt__, __le__ = _method(operator.lt), _method(operator.le)
+    __gt__, __ge__ = _method(operator.gt), _method(operator.ge)
+    __neg__, __pos__ = _method(operator.neg), _method(operator.pos)
+    __abs__, __invert__ = _method(operator.abs), _method(operator.invert)
+    __divmod__, __round__ = _method(divmod), _method(round)
+    __hash__ = None  # type: ignore[assignment]
+
+    # Every other ndarray method is found by __getattr__. These are the hot or the typed ones.
+    astype, copy = _method(np.ndarray.astype), _method(np.ndarray.copy)
+    reshape, transpose = _method(np.ndarray.reshape), _method(np.ndarray.transpose)
+    T = property(_method(np.transpose))
+    mT = property(_method(np.matrix_transpose))
+    real = property(_method(np.real), lambda self, new: self.real.__setitem__(..., new))
+    imag = property(_method(np.imag), lambda self, new: self.imag.__setitem__(..., new))
+
+
+class Flags(SimpleNamespace):
+    """The part of ``ndarray.flags`` that follows from an array's layout."""
+
+    def __init__(self, array: Array) -> None:
+        c, f = is_contiguous(array, "C"), is_contiguous(array, "F")
+        writeable = array._kind not in (SCALAR, WEAK) and layout_of(array).writeable
+        vars(self).update(c_contiguous=c, f_contiguous=f, contiguous=c, writeable=writeable)
+
+    def __getitem__(self, name: str) -> Any:
+        aliases = {"C": "c_contiguous", "F": "f_contiguous", "W": "writeable"}
+        return vars(self)[aliases.get(name, name.lower())]
+
+    def __setattr__(self, name: str, value: Any) -> NoReturn:
+        raise UnsupportedError(
+            "the flags of a traced array cannot be assigned.", "Use x.setflags(write=...)."
+        )
+
+
+def layout_of(array: Array) -> Layout:
+    return array._layout or dense(array._value.shape)
+
+
+def byte_strides(array: Array) -> Shape:
+    itemsize = (array._cell or array._value).dtype.itemsize
+    return tuple(stride * itemsize for stride in layout_of(array).strides)
+
+
+def is_contiguous(array: Array, order: str) -> bool:
+    if array._kind in (REAL, IMAG):
+        return array.size <= 1
+    return layout_of(array).is_contiguous(order)
+
+
+def allocate(array: Array) -> NDArray:
+    """An empty ndarray with the array's shape, dtype and axis order."""
+    strides = dense(array.shape, layout_of(array).order).strides
+    return np.ndarray(array.shape, array.dtype, strides=[s * array.itemsize for s in strides])
+
+
+def cell_of(array: Array) -> Cell:
+    if array._cell is None:
+        array._layout, array._version = layout_of(array), 0
+        array._cell = Cell(array._value, array._layout, array._birth)
+    return array._cell
+
+
+def region_of(cell: Cell, layout: Layout, kind: Kind = ARRAY) -> Array:
+    array = Array(None, layout, kind)
+    array._cell = cell
+    return array
+
+
+def view(array: Array, layout: Layout) -> Array:
+    if array._kind in (SCALAR, WEAK):  # NumPy makes a new 0-d array of a scalar first
+        array = Array(array._value)
+    return region_of(cell_of(array), layout, array._kind)
+
+
+def read(array: Array) -> Value:
+    """The array's present value, which no later write will change."""
+    cell = array._cell
+    if cell is not None and array._version != cell.version:
+        array._value = part_of(cell.read(layout_of(array)), array._kind)
+        array._version = cell.version
+    return array._value
+
+
+def part_of(value: Value, kind: Kind) -> Value:
+    return real(value) if kind is REAL else imag(value) if kind is IMAG else value
+
+
+def with_part(whole: Callable[[], Value], new: Value, kind: Kind) -> Value:
+    """What to store so that an array of this kind holds ``new``."""
+    if kind is REAL:
+        return make_complex(new, imag(whole()))
+    return make_complex(real(whole()), new) if kind is IMAG else new
+
+
+def writable_cell(array: Array) -> Cell:
+    if array._kind in (SCALAR, WEAK):
+        raise TypeError(f"'{array.__class__.__name__}' object does not support item assignment")
+    if not layout_of(array).writeable:
+        raise ValueError("assignment destination is read-only")
+    return cell_of(array)
+
+
+def write(array: Array, new: Value) -> None:
+    """Overwrite the array with a value of its dtype that broadcasts to its shape."""
+    cell, layout = writable_cell(array), layout_of(array)
+    cell.write(layout, with_part(lambda: cell.read(layout), new, array._kind))
+
+
+def new_array(value: Value, order: Shape | None = None) -> Array:
+    """A new array whose axes lie in ``order``, even if it has none."""
+    return Array(value, dense(value.shape, order) if order else None)
+
+
+def result(value: Value, order: Shape | None = None) -> Any:
+    """A computed value as NumPy returns one: a new array, or a scalar if it has no axes."""
+    if value.shape:
+        return new_array(value, order)
+    return Array(value, None, SCALAR) if isinstance(value, Tensor) else value[()]
+
+
+def is_traced(array: Array) -> bool:
+    return isinstance(array._value if array._cell is None else read(array), Tensor)
+
+
+def peek(array: Array) -> Value | None:
+    """A plain value like the array's, if it has data."""
+    return example(read(array))
+
+
+def _untraced(array: Array, destination: str) -> Value:
+    value = ensure_alive(read(array))
+    if not isinstance(value, Tensor):
+        return value
+    refusal = untraced_write_error(value, destination)
+    if package_of(sys._getframe(2)) in ("numpy", "scipy"):  # they catch errors and carry on
+        value.level.hidden_refusal = refusal
+    raise refusal
+
+
+def untraced_write_error(value: Tensor, destination: str) -> UntracedWriteError:
+    return UntracedWriteError(
+        f"a value traced by {value.level.name} was put into {destination}, which cannot hold it.",
+        "Make arrays with functrans.numpy (zeros, array, stack) or np.zeros_like(x), "
+        "and call NumPy's functions instead of float() or math.",
+    )

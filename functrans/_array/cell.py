@@ -1,0 +1,230 @@
+"""Cells, which hold the only mutable state. A write replaces a cell's value with a new one.
+
+``put`` overwrites its operand, so a cell writes in place only while it owns its value: while
+nothing else, a tape or another array included, can reach that memory. Reading most of an owned
+value shares it, and the next write pays for one copy. That keeps every access O(slice), amortised.
+"""
+
+import enum
+import itertools
+import math
+import weakref
+from collections.abc import Callable, Sequence
+
+from functrans._array.access import Access, index_arrays, plan, rebase
+from functrans._array.layout import Layout
+from functrans._core.dispatch import Op, active_levels, current_level, ensure_alive
+from functrans._core.errors import SharedWriteError
+from functrans._core.spec import NDArray, Shape, Value, filled
+from functrans._ops.memory import Key, put, slice_op, take
+from functrans._ops.shapes import broadcast, copy, inverse_permutation, transpose
+
+_new_storage = itertools.count(-1, -1).__next__  # an ndarray's storage is its `id`, so positive
+
+
+class Ownership(enum.Enum):
+    SHARED = enum.auto()  # others may read it, and nobody writes to it
+    OWNED = enum.auto()  # nobody else can reach it
+    BORROWED = enum.auto()  # the caller's own ndarray, which may change after we read it
+
+
+def note_layout_mattered() -> None:
+    """Tell any capture that its graph is right only for arguments laid out as these were."""
+    for level in active_levels():
+        level.layout_mattered = True
+
+
+class Cell:
+    """A value, with the addresses that NumPy would give its elements."""
+
+    def __init__(self, value: Value, layout: Layout, birth: float, storage: int = 0) -> None:
+        self.value = value
+        self.layout = layout
+        self.dtype = value.dtype
+        self.birth = birth  # `Level.newest` when the array was made
+        self.storage = storage or _new_storage()
+        self.ownership = Ownership.SHARED
+        self.version = 0
+        self.before_first_write: Callable[[], None] | None = None
+        self.layout_chose_aliasing = False  # a reshape of or to it was a view or not by its strides
+        self.exports: list[weakref.ref[NDArray]] = []
+
+    @property
+    def root(self) -> "Cell":
+        """The cell in which writes to this one end up."""
+        return self
+
+    def replace(self, value: Value) -> None:
+        self.value = value
+        self.version += 1
+
+    def read(self, region: Layout) -> Value:
+        size = region.size
+        if not size:
+            return filled(region.shape, self.dtype)
+        access = plan(self.layout, region)
+        if access is None:
+            return take(self.value, *index_arrays(self.layout, region), **self._every_axis())
+        small = 2 * math.prod(access.box) < self.layout.size
+        if small:
+            self._adopt_base(access)
+        else:
+            self._share()
+        value = self.value
+        if access.base != self.layout:
+            value = rebase(value, self.layout, access.base)
+        return access.arrange(self.read_key(access.key) if small else _sliced(value, access.key))
+
+    def read_key(self, key: Key) -> Value:
+        """A small part of the value, which later writes leave as it is."""
+        return (slice_op if self.ownership is Ownership.SHARED else take)(self.value, key=key)
+
+    def gather(self, region: Layout, axes: Shape, indices: Sequence[Value]) -> Value:
+        """Pick along some of a region's axes. The shape of the indices leads the result."""
+        access = self._axis_for_axis(region)
+        if access is None:
+            return take(self.read(region), *indices, key=(), axes=axes)
+        picked = take(self.value, *indices, key=access.key, axes=_through(access, axes))
+        return transpose(picked, _rest_order(access, axes, picked.ndim))
+
+    def write(self, region: Layout, new: Value) -> None:
+        """Overwrite a region with a value that broadcasts to it."""
+        if not region.size:
+            return
+        self._announce_write()
+        access = plan(self.layout, region)
+        if access is None:
+            if region.repeats_addresses():
+                raise _self_overlap_error()
+            self._update(put, new, *index_arrays(self.layout, region), **self._every_axis())
+        elif access.distinct != access.shape:
+            raise _self_overlap_error()
+        elif access.key:
+            self._adopt_base(access)
+            self._update(put, access.disarrange(new), key=access.key)
+        else:
+            self.layout, self.ownership = access.base, Ownership.SHARED
+            self.replace(broadcast(access.disarrange(ensure_alive(new)), access.base.shape))
+
+    def scatter(
+        self, op: Op, region: Layout, axes: Shape, indices: Sequence[Value], new: Value
+    ) -> None:
+        """``put`` or ``add_at`` a value, shaped as ``gather`` would give it or a scalar."""
+        self._announce_write()
+        access = self._axis_for_axis(region)
+        if access is None:
+            self.write(region, op(copy(self.read(region)), new, *indices, key=(), axes=axes))
+            return
+        if new.shape:
+            new = transpose(new, inverse_permutation(_rest_order(access, axes, new.ndim)))
+        self._update(op, new, *indices, key=access.key, axes=_through(access, axes))
+
+    def _every_axis(self) -> dict[str, Shape]:
+        return {"key": (), "axes": tuple(range(len(self.layout.shape)))}
+
+    def _axis_for_axis(self, region: Layout) -> Access | None:
+        """The way to a region, if each of its axes is one of the value's."""
+        access = plan(self.layout, region) if region.size else None
+        if access is None or not access.box == access.distinct == access.shape:
+            return None
+        self._adopt_base(access)
+        return access
+
+    def _adopt_base(self, access: Access) -> None:
+        # Keeping the reshape, rather than repeating it per access, keeps backward O(slice) too.
+        if access.base != self.layout:
+            self.value, self.layout = rebase(self.value, self.layout, access.base), access.base
+
+    def _share(self) -> None:
+        if self.ownership is Ownership.BORROWED:
+            self.value = copy(self.value)
+        self.ownership = Ownership.SHARED
+
+    def _update(self, op: Op, *operands: Value, **place: object) -> None:
+        if self.ownership is not Ownership.OWNED:
+            self.value, self.ownership = copy(self.value), Ownership.OWNED
+        self.replace(op(self.value, *operands, **place))
+
+    def _announce_write(self) -> None:
+        level = current_level.get()
+        if level is not None and self.birth < level.number:
+            for level in active_levels():
+                if self.birth < level.number:
+                    level.captured_write(self)
+        if self.exports:
+            if any(export() is not None for export in self.exports):
+                raise SharedWriteError(
+                    "an array was written to while numpy.asarray's view of it was still in use.",
+                    "Use functrans.numpy.asarray to share it, or numpy.array to copy it.",
+                )
+            self.exports.clear()
+        if self.before_first_write is not None:
+            self.before_first_write()
+            self.before_first_write = None
+        if self.layout_chose_aliasing:
+            note_layout_mattered()
+
+
+class PickedCell(Cell):
+    """The view ``a[i]`` for a traced integer ``i``. It reads and writes through its parent."""
+
+    def __init__(self, parent: Cell, region: Layout, axes: Shape, indices: Sequence[Value]) -> None:
+        self.parent, self.place = parent, (region, axes, indices)
+        rest = [axis for axis in range(len(region.shape)) if axis not in axes]
+        self.layout = region.select(rest).addressable()
+        self.dtype, self.birth, self.storage = parent.dtype, parent.birth, parent.storage
+        self._copy: tuple[int, Cell] | None = None
+
+    @property
+    def root(self) -> Cell:
+        return self.parent.root
+
+    @property
+    def version(self) -> int:  # type: ignore[override]
+        return self.parent.version
+
+    def _current(self) -> Cell:
+        if self._copy is None or self._copy[0] != self.version:
+            self._copy = self.version, Cell(self.parent.gather(*self.place), self.layout, math.inf)
+        return self._copy[1]
+
+    def _edit(self, change: Callable[[Cell], None]) -> None:
+        scratch = Cell(self._current().read(self.layout), self.layout, math.inf)
+        change(scratch)
+        self.parent.scatter(put, *self.place, scratch.read(self.layout))
+
+    def read(self, region: Layout) -> Value:
+        return self._current().read(region)
+
+    def gather(self, region: Layout, axes: Shape, indices: Sequence[Value]) -> Value:
+        return self._current().gather(region, axes, indices)
+
+    def write(self, region: Layout, new: Value) -> None:
+        self._edit(lambda cell: cell.write(region, new))
+
+    def scatter(
+        self, op: Op, region: Layout, axes: Shape, indices: Sequence[Value], new: Value
+    ) -> None:
+        self._edit(lambda cell: cell.scatter(op, region, axes, indices, new))
+
+
+def _sliced(value: Value, key: Key) -> Value:
+    return slice_op(value, key=key) if key else value
+
+
+def _through(access: Access, axes: Shape) -> Shape:
+    return tuple(access.axes[axis] for axis in axes)
+
+
+def _rest_order(access: Access, axes: Shape, ndim: int) -> Shape:
+    """The transpose that takes the axes left by a pick from the value's order to the region's."""
+    rest = [source for axis, source in enumerate(access.axes) if axis not in axes]
+    lead = ndim - len(rest)
+    return (*range(lead), *(lead + sorted(rest).index(source) for source in rest))
+
+
+def _self_overlap_error() -> SharedWriteError:
+    return SharedWriteError(
+        "the target of a write overlaps itself, so the result would depend on NumPy's loop order.",
+        "Write to a copy of the broadcast or windowed array instead.",
+    )

@@ -1,0 +1,91 @@
+"""Runs NumPy's own functions on constants, and makes their results able to receive traced values.
+
+Nothing traced ever comes this way: a function with no implementation refuses such an argument.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans._array.array import WEAK, Array
+from functrans._array.layout import layout_of_ndarray
+from functrans._array.operands import is_constant
+from functrans._array.registry import ON_CONSTANTS, implements
+from functrans._core.dispatch import inside_transform
+from functrans._core.errors import UnsupportedError
+from functrans._core.spec import SUPPORTED_DTYPES, NDArray
+
+
+def map_nested(function: Callable[[Any], Any], tree: Any) -> Any:
+    """Apply a function to everything in nested lists, tuples and dicts."""
+    if type(tree) is dict:
+        return {name: map_nested(function, item) for name, item in tree.items()}
+    if not isinstance(tree, list | tuple):
+        return function(tree)
+    items = [map_nested(function, item) for item in tree]
+    return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
+
+
+def _ndarrays_in(tree: Any) -> Iterator[NDArray]:
+    for item in tree.values() if type(tree) is dict else tree:
+        if isinstance(item, list | tuple | dict):
+            yield from _ndarrays_in(item)
+        elif isinstance(item, np.ndarray):
+            yield item
+
+
+def adopt(results: Any, arguments: Sequence[Any]) -> Any:
+    """Inside a transform, make an Array of each result whose memory nothing else can reach."""
+    if not inside_transform():
+        return results
+
+    def adopted(x: Any) -> Any:
+        if type(x) is not np.ndarray or x.dtype not in SUPPORTED_DTYPES:
+            return x
+        siblings = (other for other in _ndarrays_in([results]) if other is not x)
+        for other in (*_ndarrays_in(arguments), *siblings):
+            if other is x or np.may_share_memory(x, other):
+                return x
+        layout = layout_of_ndarray(x)
+        if not layout.writeable or not layout.is_nested():
+            return x
+        return Array(x, None if x.flags.c_contiguous else layout)
+
+    return map_nested(adopted, results)
+
+
+def _name_of(function: Any) -> str:
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ufunc):
+        return f"numpy.{owner.__name__}.{function.__name__}"
+    named: Any = owner if function.__name__ == "__get__" else function
+    module = getattr(named, "__module__", None)
+    return (
+        f"{module}.{named.__name__}" if module else getattr(named, "__qualname__", named.__name__)
+    )
+
+
+def _as_size(x: Any) -> Any:
+    """A traced Python integer is most likely a size, and a capture can guard on its value."""
+    return int(x) if type(x) is Array and x._kind is WEAK and x.dtype.kind == "i" else x
+
+
+@implements(ON_CONSTANTS)
+def run_on_constants(
+    function: Any, args: Sequence[Any], kwargs: Mapping[str, Any], refusal: Exception | None
+) -> Any:
+    args, kwargs = map_nested(_as_size, (args, kwargs))
+    if not is_constant((args, kwargs)):
+        raise refusal or UnsupportedError(
+            f"{_name_of(function)} is not supported on traced arrays.",
+            "Write it with supported functions, or call it outside the transform.",
+        )
+    if getattr(function, "__name__", "") == "at" or kwargs.get("out") is not None:
+        # `ufunc.at` ignores the read-only flag, which is what stops other writes to the copies.
+        raise refusal or UnsupportedError(
+            f"{_name_of(function)} cannot write into an array that was made inside a transform.",
+            "Compute the result first, and then assign it.",
+        )
+    args, kwargs = map_nested(lambda x: np.asarray(x) if type(x) is Array else x, (args, kwargs))
+    return adopt(function(*args, **kwargs), (args, kwargs))

@@ -1,0 +1,160 @@
+"""Turns whatever NumPy accepts as an array into a value, and values into the dtypes asked for."""
+
+import functools
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from functrans._array.array import PYTHON_TYPES, WEAK, Array, layout_of, read
+from functrans._array.layout import Layout, dense, layout_of_ndarray
+from functrans._core.dispatch import Tensor
+from functrans._core.errors import UnsupportedError
+from functrans._core.snapshot import snapshot
+from functrans._core.spec import SUPPORTED_DTYPES, DType, NDArray, Shape, Value, filled
+from functrans._ops.control import check
+from functrans._ops.pointwise import convert
+from functrans._ops.shapes import reshape, stack
+
+NUMBERS = (int, float, complex)
+
+
+def supported(dtype: Any) -> DType:
+    """The dtype in native byte order, or a refusal if it cannot be traced."""
+    native: DType = np.dtype(dtype)
+    if (
+        native not in SUPPORTED_DTYPES
+        and (native := native.newbyteorder("=")) not in SUPPORTED_DTYPES
+    ):
+        raise UnsupportedError(
+            f"dtype {dtype} cannot be traced.",
+            "Convert to bool, an integer, float16 to float64, complex64 or complex128.",
+        )
+    return native
+
+
+def plain(array: NDArray) -> NDArray:
+    """The ndarray as the base class and in native byte order, without copying if it is already."""
+    if type(array) is not np.ndarray:
+        if type(array) is not np.memmap:
+            raise UnsupportedError(
+                f"{type(array).__name__} is an ndarray subclass whose behaviour would be lost.",
+                "Pass np.asarray(x), or for a masked array its data and its mask.",
+            )
+        array = array.view(np.ndarray)
+    return array if array.dtype in SUPPORTED_DTYPES else array.astype(supported(array.dtype))
+
+
+def arrays_in(tree: Any) -> Iterator[Array]:
+    """The Arrays in nested lists, tuples, dicts and slices."""
+    if type(tree) is Array:
+        yield tree
+    elif isinstance(tree, list | tuple):
+        for item in tree:
+            if type(item) not in NUMBERS:
+                yield from arrays_in(item)
+    elif type(tree) is dict:
+        yield from arrays_in(list(tree.values()))
+    elif type(tree) is slice:
+        yield from arrays_in((tree.start, tree.stop, tree.step))
+
+
+def has_array(tree: Any) -> bool:
+    return next(arrays_in(tree), None) is not None
+
+
+def value_of(x: Any, dtype: DType | None = None) -> Value:
+    """The value that an array-like has now, cast as an assignment would if ``dtype`` is given."""
+    if type(x) is Array:
+        if dtype is None:
+            return read(x)
+        return cast_weak(x, dtype) if x._kind is WEAK else cast(read(x), dtype)
+    if isinstance(x, np.ndarray):
+        value = snapshot(plain(x))
+        return value if dtype is None else cast(value, dtype)
+    if isinstance(x, list | tuple) and has_array(x):
+        return _assemble(x, dtype)
+    made = plain(np.array(x, dtype))
+    return made if made.shape else made[()]
+
+
+def _assemble(items: Any, dtype: DType | None) -> Value:
+    values = [value_of(item, dtype) for item in items]
+    if len({value.shape for value in values}) > 1:
+        raise ValueError("setting an array element with a sequence: the shape is inhomogeneous")
+    if len(dtypes := {value.dtype for value in values}) > 1:
+        values = [convert(value, np.result_type(*dtypes)) for value in values]
+    return stack(*values, axis=0)
+
+
+def as_array(x: Any) -> Array:
+    """An operand as an Array. A plain ndarray becomes a copy with the same axis order."""
+    if type(x) is Array:
+        return x
+    value = value_of(x)
+    return Array(value, dense(value.shape, arrangement(x, value).order) if value.ndim > 1 else None)
+
+
+def arrangement(x: Any, value: Value) -> Layout:
+    """The layout of an array-like whose value is ``value``."""
+    if type(x) is Array:
+        return layout_of(x)
+    return layout_of_ndarray(x) if isinstance(x, np.ndarray) else dense(value.shape)
+
+
+def cast(value: Value, dtype: DType) -> Value:
+    if value.dtype.kind == "c" and dtype.kind not in "cb":
+        message = "Casting complex values to real discards the imaginary part"
+        warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=2)
+    return convert(value, dtype)
+
+
+def cast_weak(number: Array, dtype: DType) -> Value:
+    """A traced Python number in a dtype. As in NumPy, an integer must fit."""
+    value = read(number)
+    if value.dtype.kind == "i" and dtype.kind in "iu" and dtype != value.dtype:
+        limits = np.iinfo(dtype)
+        fits = (value >= limits.min) & (value <= min(limits.max, np.iinfo(value.dtype).max))
+        check(
+            fits,
+            error=functools.partial(OverflowError, f"Python integer out of bounds for {dtype}"),
+        )
+    return cast(value, dtype)
+
+
+def promotion_type(x: Any) -> Any:
+    """What stands for an operand in ``np.result_type``: a dtype, or a number if it is weak."""
+    if type(x) is Array:
+        return PYTHON_TYPES[x.dtype.kind](0) if x._kind is WEAK else x.dtype
+    if type(x) in NUMBERS:
+        return x
+    return x.dtype if isinstance(x, np.ndarray | np.generic) else value_of(x).dtype
+
+
+def promote(*operands: Any) -> list[Value]:
+    """The operands' values in their common dtype."""
+    dtype = supported(np.result_type(*map(promotion_type, operands)))
+    return [value_of(x, dtype) for x in operands]
+
+
+def fit(value: Value, shape: Shape) -> Value:
+    """A value that is being assigned to ``shape``, without any extra leading axes."""
+    if value.shape == shape or not value.shape:
+        return value
+    extra = max(value.ndim - len(shape), 0)
+    pairs = zip(value.shape[::-1], (shape[::-1] + (1,) * extra), strict=False)
+    if any(n not in (1, target) for n, target in pairs):
+        raise ValueError(
+            f"could not broadcast input array from shape {value.shape} into shape {shape}"
+        )
+    return reshape(value, value.shape[extra:])
+
+
+def stand_in(x: Any) -> NDArray:
+    """A plain array of the same shape and dtype, on which NumPy can raise its own errors."""
+    return np.asarray(filled(x.shape, x.dtype))
+
+
+def is_constant(x: Any) -> bool:
+    return not any(isinstance(read(array), Tensor) for array in arrays_in(x))

@@ -1,0 +1,146 @@
+"""Python's operators. They are ufuncs, except that Python numbers stay Python numbers."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from functrans._array.array import SCALAR, WEAK, Array, read, writable_cell
+from functrans._array.operands import NUMBERS, value_of
+from functrans._array.registry import IMPLEMENTATIONS, implements
+from functrans._array.ufuncs import COMPARISONS, apply, deliver
+from functrans._core.errors import UnsupportedError
+from functrans._core.source import user_line
+from functrans._ops.control import check
+
+_ARITHMETIC = {
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "truediv": np.divide,
+    "floordiv": np.floor_divide,
+    "mod": np.remainder,
+    "pow": np.power,
+    "and": np.bitwise_and,
+    "or": np.bitwise_or,
+    "xor": np.bitwise_xor,
+    "lshift": np.left_shift,
+    "rshift": np.right_shift,
+}
+_OTHERS = {
+    **dict(zip(("eq", "ne", "lt", "le", "gt", "ge"), COMPARISONS, strict=True)),
+    "neg": np.negative,
+    "pos": np.positive,
+    "abs": np.absolute,
+    "invert": np.invert,
+}
+# ndarray's `**` takes these short cuts, which differ from `power` at special values.
+_POWERS = {2: np.square, 0.5: np.sqrt, -1: np.reciprocal}
+_FAMILIAR = frozenset({Array, np.ndarray, bool, list, tuple, *NUMBERS, np.float64})
+
+
+def _is_python_number(x: Any) -> bool:
+    return x._kind is WEAK if type(x) is Array else type(x) in NUMBERS or type(x) is bool
+
+
+def _declines(x: Any) -> bool:
+    """Whether an operand is no array, or wants to handle the operator itself."""
+    if getattr(x, "__array_ufunc__", True) is None:
+        return True
+    return not isinstance(x, np.ndarray | np.generic | list | tuple | range | int | float | complex)
+
+
+def _python_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
+    """An operator on Python numbers, which raises or widens where NumPy would not."""
+    types = [x.__class__ for x in numbers]
+    if ufunc in (np.divide, np.floor_divide, np.remainder):
+        error = functools.partial(ZeroDivisionError, "division by zero")
+        check(value_of(numbers[1] != 0), error=error)
+    if ufunc is np.power and types == [int, int] and numbers[1] < 0:
+        return _python_arithmetic(ufunc, numbers[0] * 1.0, numbers[1])
+    if ufunc is np.power and types[1] is float and types[0] is not complex:
+        is_real = (
+            (numbers[0] >= 0) | (numbers[0] != numbers[0]) | (np.trunc(numbers[1]) == numbers[1])
+        )
+        _require(is_real, "a negative Python number was raised to a fractional power")
+    out = apply(ufunc, *numbers)
+    if out.dtype.kind == "i" and ufunc in (
+        np.add,
+        np.subtract,
+        np.multiply,
+        np.power,
+        np.left_shift,
+    ):
+        wide = [np.multiply(numbers[0], 1.0), numbers[1]]
+        with np.errstate(over="ignore"):
+            size = abs(np.ldexp(*wide) if ufunc is np.left_shift else ufunc(*wide))
+        _require(size < 2.0**63, "arithmetic on traced Python integers overflowed 64 bits")
+    if type(out) is not Array:
+        return out.item()
+    return out if out.dtype.kind == "b" else Array(read(out), None, WEAK)
+
+
+def _require(holds: Any, problem: str) -> None:
+    fix = "Make the argument static, or convert it to the NumPy dtype that you want."
+    check(
+        value_of(holds), error=functools.partial(UnsupportedError, f"{problem}.", fix, user_line())
+    )
+
+
+def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
+    def operate(*operands: Any) -> Any:
+        for x in operands:
+            if type(x) not in _FAMILIAR and _declines(x):
+                return NotImplemented
+        if _is_python_number(operands[0]) and _is_python_number(operands[-1]):
+            return _python_arithmetic(ufunc, *operands)
+        if ufunc is np.power and type(operands[1]) in (int, float):
+            base, exponent = operands
+            if base.dtype.kind in "fc" and exponent in _POWERS:
+                if base._kind is not SCALAR or exponent == 2:
+                    return apply(_POWERS[exponent], base)
+            elif base.dtype.kind == "b" and base._kind is not SCALAR and repr(exponent) == "2":
+                return apply(np.square, base)
+        return apply(ufunc, *operands)
+
+    return operate
+
+
+def _augmented(operate: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    def update(target: Array, other: Any) -> Any:
+        if target._kind in (SCALAR, WEAK):
+            return operate(target, other)  # a scalar is immutable, so its name is rebound
+        writable_cell(target)
+        outcome = operate(target, other)
+        return outcome if outcome is NotImplemented else deliver(outcome, target)
+
+    return update
+
+
+def _matmul(a: Any, b: Any) -> Any:
+    return NotImplemented if _declines(a) or _declines(b) else IMPLEMENTATIONS[np.matmul](a, b)
+
+
+for _name, _ufunc in (_ARITHMETIC | _OTHERS).items():
+    IMPLEMENTATIONS[getattr(operator, f"__{_name}__")] = _operator(_ufunc)
+IMPLEMENTATIONS[operator.matmul] = _matmul
+for _name in (*_ARITHMETIC, "matmul"):
+    _plain = IMPLEMENTATIONS[getattr(operator, f"__{_name}__")]
+    IMPLEMENTATIONS[getattr(operator, f"__i{_name}__")] = _augmented(_plain)
+
+
+@implements(divmod)
+def _divmod(a: Any, b: Any) -> tuple[Any, Any]:
+    return a // b, a % b
+
+
+@implements(round)
+def _round(number: Array, ndigits: int | None = None) -> Any:
+    if number._kind not in (SCALAR, WEAK):
+        raise TypeError("type numpy.ndarray doesn't define __round__ method")
+    if ndigits is None:
+        return int(np.rint(number) if number.dtype.kind == "f" else number)
+    rounded = np.round(number, ndigits)
+    return rounded.item() if number._kind is WEAK else rounded

@@ -1,0 +1,46 @@
+"""What each of NumPy's callables means for traced arrays.
+
+Every operation on an Array, from ``a + b`` to ``np.linalg.solve``, is named by the callable that
+does it to an ndarray. So debug mode can run that callable beside ours, whatever the operation.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+from functrans._core import hooks
+from functrans._core.errors import UnsupportedError
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
+ON_CONSTANTS = "on constants"  # the key of what runs NumPy's own callable, if nothing is traced
+
+
+def implements(*functions: Any) -> Callable[[Function], Function]:
+    def register(implementation: Function) -> Function:
+        IMPLEMENTATIONS.update(dict.fromkeys(functions, implementation))
+        return implementation
+
+    return register
+
+
+def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    ours = IMPLEMENTATIONS.get(function)
+    if ours is None:
+        return IMPLEMENTATIONS[ON_CONSTANTS](function, args, kwargs, None)
+    try:
+        if hooks.watchers and (checker := hooks.checker.get()):
+            return checker.mirror(ours, function, args, kwargs)
+        return ours(*args, **kwargs)
+    except UnsupportedError as refusal:
+        return IMPLEMENTATIONS[ON_CONSTANTS](function, args, kwargs, refusal)
+
+
+def refuse_keywords(function: str, **given: bool) -> None:
+    """Refuse each keyword that is flagged as given, rather than ignore it."""
+    for keyword, is_given in given.items():
+        if is_given:
+            raise UnsupportedError(
+                f"{function} does not support this value of `{keyword}` on traced arrays.",
+                "Leave it at its default, and get the same effect with a separate operation.",
+            )

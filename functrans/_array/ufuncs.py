@@ -1,0 +1,194 @@
+"""Calling a ufunc: NumPy picks the dtypes and the order of the result, and an op computes it."""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans._array.array import (
+    PYTHON_TYPES,
+    SCALAR,
+    WEAK,
+    Array,
+    read,
+    result,
+    untraced_write_error,
+    writable_cell,
+    write,
+)
+from functrans._array.layout import like_ufunc, order_of_result
+from functrans._array.operands import (
+    NUMBERS,
+    arrangement,
+    arrays_in,
+    cast,
+    cast_weak,
+    supported,
+    value_of,
+)
+from functrans._array.registry import IMPLEMENTATIONS, refuse_keywords
+from functrans._core.dispatch import Tensor
+from functrans._core.spec import DType, Shape, Value
+from functrans._ops import ufuncs as ops
+from functrans._ops.pointwise import UFUNC_OPS, broadcast_shapes, convert, where
+
+COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+
+
+def _frexp(x: Value) -> tuple[Value, Value]:
+    exponent = ops.exponent(x)
+    return ops.ldexp(x, -exponent), exponent
+
+
+# What computes each ufunc, from operands that have the dtypes of its loop.
+_COMPUTE: dict[np.ufunc, Callable[..., Any]] = {
+    **UFUNC_OPS,
+    np.divmod: lambda x, y: (ops.floor_divide(x, y), ops.remainder(x, y)),
+    np.modf: lambda x: (ops.fraction(x), ops.trunc(x)),
+    np.frexp: _frexp,
+}
+
+
+@functools.cache
+def loop_dtypes(
+    ufunc: np.ufunc, types: tuple[Any, ...], dtype: DType | None = None, casting: Any = "same_kind"
+) -> tuple[DType, ...]:
+    """The dtypes in which NumPy computes. A Python number is given by its type."""
+    if not any(isinstance(given, np.dtype) for given in types):
+        types = tuple(map(np.dtype, types))
+    signature = (None,) * ufunc.nin + (dtype,) * ufunc.nout
+    found = ufunc.resolve_dtypes(types + (None,) * ufunc.nout, signature=signature, casting=casting)
+    return tuple(map(supported, found[: ufunc.nin]))
+
+
+def apply(ufunc: np.ufunc, *operands: Any, **loop: Any) -> Any:
+    """A ufunc's result, for operands alone. This is the hot path of all arithmetic."""
+    values, types, c_order = [], [], True
+    for x in operands:
+        if type(x) is Array:
+            value = x._value if x._cell is None else read(x)
+            types.append(PYTHON_TYPES[value.dtype.kind] if x._kind is WEAK else value.dtype)
+            c_order = c_order and (x._layout is None or len(value.shape) < 2)
+        elif type(x) in NUMBERS:
+            value = x
+            types.append(type(x))
+        else:
+            value = value_of(x)
+            types.append(value.dtype)
+            c_order = c_order and len(value.shape) < 2
+        values.append(value)
+    dtypes = loop_dtypes(ufunc, tuple(types), **loop)
+    for position, dtype in enumerate(dtypes):
+        if (given := types[position]) is dtype:
+            continue
+        compares_integers = given is int and dtype.kind in "iu" and ufunc in COMPARISONS
+        if compares_integers and (exact := _compare_beyond_range(operands, position, dtype)):
+            return apply(ufunc, *exact)
+        if given is values[position].__class__:
+            values[position] = dtype.type(values[position])
+        elif isinstance(given, type):
+            values[position] = cast_weak(operands[position], dtype)
+        else:
+            values[position] = convert(values[position], dtype)
+    out = _COMPUTE[ufunc](*values)
+    order = None if c_order else ufunc_order(operands, values)
+    return tuple(result(x, order) for x in out) if type(out) is tuple else result(out, order)
+
+
+def ufunc_order(operands: Sequence[Any], values: Sequence[Value]) -> Shape:
+    """The axis order that NumPy gives a pointwise function of these operands."""
+    broadcast_shapes(values)
+    return order_of_result(like_ufunc, *map(arrangement, operands, values))
+
+
+def _compare_beyond_range(operands: Sequence[Any], position: int, dtype: DType) -> list[Any] | None:
+    """Operands that compare alike, for a Python integer that may not fit the other's dtype."""
+    number, exact = operands[position], list(operands)
+    if type(number) is Array:
+        exact[position] = Array(read(number), None, SCALAR)
+    elif not np.iinfo(dtype).min <= number <= np.iinfo(dtype).max:
+        exact[position] = math.inf if number > 0 else -math.inf
+    else:
+        return None
+    return exact
+
+
+def deliver(outcome: Any, out: Any, casting: Any = "same_kind", mask: Any = True) -> Any:
+    """Honour ``out=``: store the outcome there and return that array, or return the outcome."""
+    if type(out) is tuple:
+        (out,) = out
+    if out is None:
+        return outcome
+    if not isinstance(out, np.ndarray):
+        raise TypeError("return arrays must be of ArrayType")
+    value = value_of(outcome)
+    if not np.can_cast(value.dtype, out.dtype, casting):
+        raise TypeError(
+            f"Cannot cast output from {value.dtype!r} to {out.dtype!r} under the rule {casting!r}"
+        )
+    if value.shape != out.shape and np.broadcast_shapes(value.shape, out.shape) != out.shape:
+        raise ValueError(
+            f"non-broadcastable output operand with shape {out.shape} "
+            f"doesn't match the broadcast shape {value.shape}"
+        )
+    value = cast(value, supported(out.dtype))
+    if mask is not True:
+        condition = value_of(mask)
+        if condition.dtype.kind != "b":
+            raise TypeError(f"Cannot cast `where` from {condition.dtype!r} to dtype('bool')")
+        np.broadcast_to(np.broadcast_to(False, condition.shape), out.shape)
+        value = where(condition, value, value_of(out))
+    if type(out) is Array:  # type: ignore[comparison-overlap]
+        write(out, value)
+    elif isinstance(value, Tensor):
+        raise untraced_write_error(value, "a plain NumPy array")
+    else:
+        out[...] = value
+    return out
+
+
+def _caller(ufunc: np.ufunc) -> Callable[..., Any]:
+    def with_keywords(
+        *operands: Any,
+        out: Any = None,
+        where: Any = True,
+        casting: Any = "same_kind",
+        order: str = "K",
+        dtype: Any = None,
+        subok: bool = True,
+        signature: Any = None,
+    ) -> Any:
+        operands, positional = operands[: ufunc.nin], operands[ufunc.nin :]
+        targets = positional or (out if type(out) is tuple else (out,) * ufunc.nout)
+        refuse_keywords(
+            ufunc.__name__,
+            signature=signature is not None,
+            out=out is ...,
+            order=order not in ("K", "C", "F"),
+            where=where is not True and any(target is None for target in targets),
+        )
+        for target in arrays_in(targets):
+            writable_cell(target)
+        outcome = apply(
+            ufunc, *operands, dtype=None if dtype is None else np.dtype(dtype), casting=casting
+        )
+        outcomes = outcome if ufunc.nout > 1 else (outcome,)
+        if order != "K":
+            outcomes = tuple(x.copy(order) for x in outcomes)
+        delivered = tuple(
+            deliver(x, target, casting, where) for x, target in zip(outcomes, targets, strict=True)
+        )
+        return delivered if ufunc.nout > 1 else delivered[0]
+
+    def call(*operands: Any, **keywords: Any) -> Any:
+        if keywords or len(operands) != ufunc.nin:
+            return with_keywords(*operands, **keywords)
+        return apply(ufunc, *operands)
+
+    return call
+
+
+POINTWISE_UFUNCS = tuple(_COMPUTE)
+IMPLEMENTATIONS.update({ufunc: _caller(ufunc) for ufunc in POINTWISE_UFUNCS})

@@ -1,0 +1,1 @@
+"""``jit``: its cache and guards, and the backends that run what it captured."""

@@ -1,0 +1,157 @@
+"""``jit``: finds a compiled variant whose assumptions hold for a call, or makes one."""
+
+import functools
+import threading
+import warnings
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+from functrans._array.operands import value_of
+from functrans._compile.executable import Executable, call
+from functrans._compile.signature import StaticArguments, leaf_key
+from functrans._core import pytree
+from functrans._core.dispatch import active_levels, current_level
+from functrans._core.errors import ArgumentError, UnsupportedError
+from functrans._core.spec import Value
+from functrans._graph.graph import Trace
+from functrans._graph.proxy import CaptureLevel, GuardFailure
+from functrans._transforms.boundary import Exit, entry_value
+from functrans._transforms.functionalize import functionalize
+from functrans._transforms.transformed import Transformed
+
+MAX_SIGNATURES = 128  # per function; the least recently traced is dropped
+MAX_PATHS = 16  # per signature; beyond it, calls that no variant fits run eagerly
+
+
+class Variant:
+    """One trace of a function, compiled."""
+
+    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, backend: str) -> None:
+        self.trace = Trace("jit", function, args, kwargs)
+        self.executable = Executable(self.trace.program, backend)
+        del self.trace.program
+
+    def run(self, leaves: Sequence[Any], how: Callable[..., Sequence[Value]] | None = None) -> Any:
+        # Under a transform the operands may be kept on a tape, so there they get a snapshot.
+        read = entry_value if current_level.get() is None else value_of
+        values = [read(leaves[position]) for position in self.trace.positions]
+        results = call(*values, executable=self.executable) if how is None else how(*values)
+        return self.trace.outcome.finish(leaves, results, Exit(leaves))
+
+
+def _run_jit(function: Any, args: Any, kwargs: Any, **options: Any) -> Any:
+    return functionalize(function)(*args, **kwargs)
+
+
+class Compiled(Transformed):
+    """A compiled function."""
+
+    def __init__(self, run: Callable[..., Any], function: Any, options: dict[str, Any]) -> None:
+        super().__init__(run, function, options)
+        self._static = StaticArguments(
+            function, options["static_argnums"], options["static_argnames"]
+        )
+        self._variants: dict[Hashable, tuple[Variant, ...]] = {}
+        self._lock = threading.Lock()
+        self._warned = False
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        function, args, kwargs, leaves, key = self._identify(args, kwargs)
+        if current_level.get() is not None and any(
+            type(x) is CaptureLevel for x in active_levels()
+        ):
+            return self._run(function, args, kwargs)  # it becomes part of the outer graph
+        paths = []
+        for variant in self._variants.get(key, ()):
+            if variant.trace.state.holds():
+                paths.append(variant)
+                if variant.trace.fits(leaves):
+                    try:
+                        return variant.run(leaves)
+                    except GuardFailure:
+                        continue
+        if len(paths) >= MAX_PATHS:
+            self._warn_of_paths()
+            return self._run(function, args, kwargs)
+        variant = self._compile(function, args, kwargs, key, paths)
+        if not variant.trace.is_reusable:  # it closes over values of an outer transform
+            return variant.run(leaves, variant.executable.program.run)
+        try:
+            return variant.run(leaves)
+        except GuardFailure:  # a branch so close that the order of a sum decides it
+            return variant.run(leaves, variant.executable.program.run)
+
+    def explain(self, *args: Any, **kwargs: Any) -> str:
+        """How a call with these arguments runs, and which ops are left to NumPy's kernels.
+
+        It traces and compiles, but runs nothing. A ``Spec`` may stand in for any array.
+        """
+        function, args, kwargs, _, _ = self._identify(args, kwargs)
+        return "\n".join(
+            Variant(function, args, kwargs, self._options["backend"]).executable.explain()
+        )
+
+    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+        if instance is None:
+            return self
+        method = functools.update_wrapper(functools.partial(self, instance), self, updated=())
+        method.explain = functools.partial(self.explain, instance)  # type: ignore[attr-defined]
+        return method
+
+    def _identify(self, args: Any, kwargs: Any) -> tuple[Any, Any, Any, list[Any], Hashable]:
+        function, fixed = self.__wrapped__, None
+        if self._static:
+            function, args, kwargs, fixed = self._static.bind(function, args, kwargs)
+        leaves, structure = pytree.flatten((args, kwargs))
+        return function, args, kwargs, leaves, (structure, fixed, *map(leaf_key, leaves))
+
+    def _compile(
+        self, function: Any, args: Any, kwargs: Any, key: Hashable, paths: list[Variant]
+    ) -> Variant:
+        variant = Variant(function, args, kwargs, self._options["backend"])
+        if variant.trace.is_reusable:
+            with self._lock:
+                self._variants.pop(key, None)
+                self._variants[key] = (variant, *paths)
+                if len(self._variants) > MAX_SIGNATURES:
+                    del self._variants[next(iter(self._variants))]
+        return variant
+
+    def _warn_of_paths(self) -> None:
+        if not self._warned:
+            self._warned = True
+            warnings.warn(
+                f"{self!r} has taken more than {MAX_PATHS} different paths through branches and "
+                "sizes that depend on values, so it now runs new ones eagerly. "
+                "Use np.where in place of the branches to keep it compiled.",
+                RuntimeWarning,
+                stacklevel=3,
+            )
+
+
+def jit(
+    f: Callable[..., Any],
+    *,
+    static_argnums: int | Iterable[int] = (),
+    static_argnames: str | Iterable[str] = (),
+    backend: str = "auto",
+) -> Compiled:
+    """Compile ``f`` at its first call, and again whenever what it assumed no longer holds.
+
+    Arrays and numbers are traced. Static arguments, and every other leaf, are part of the program.
+    ``backend`` is ``"native"`` (machine code, which ``"auto"`` chooses) or ``"numpy"``.
+    """
+    if backend == "xla":
+        raise UnsupportedError("jit has no XLA backend.", 'Use backend="native" or "numpy".')
+    if backend not in ("auto", "native", "numpy"):
+        raise ArgumentError(f"backend is {backend!r}.", 'Use "auto", "native" or "numpy".')
+    options = {
+        "static_argnums": static_argnums
+        if isinstance(static_argnums, int)
+        else tuple(static_argnums),
+        "static_argnames": static_argnames
+        if isinstance(static_argnames, str)
+        else tuple(static_argnames),
+        "backend": "numpy" if backend == "auto" else backend,
+    }
+    return Compiled(_run_jit, f, options)

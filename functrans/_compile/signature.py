@@ -1,0 +1,114 @@
+"""What must be equal for two calls to share compiled code."""
+
+import functools
+import inspect
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans._array.array import Array, layout_of
+from functrans._core.errors import ArgumentError
+from functrans._core.spec import Spec
+from functrans._graph.graph import is_input
+
+_WRITEABLE = 0x0400  # reading `flags.writeable` warns on the results of `broadcast_arrays`
+
+
+class _Identity:
+    """Stands in a key for an object that cannot be hashed, and keeps its id from being reused."""
+
+    def __init__(self, target: Any) -> None:
+        self.target = target
+
+    def __hash__(self) -> int:
+        return id(self.target)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Identity) and other.target is self.target
+
+
+def _static_key(value: Any) -> Any:
+    """A key that tells 1 from 1.0 and True, and 0.0 from -0.0."""
+    if isinstance(value, tuple):
+        return type(value), *map(_static_key, value)
+    return type(value), repr(value) if isinstance(value, float | complex | np.inexact) else value
+
+
+def leaf_key(leaf: Any) -> Any:
+    cls = type(leaf)
+    if cls is np.ndarray and leaf.dtype.kind in "biufc":
+        return cls, leaf.shape, leaf.dtype, leaf.flags.num & _WRITEABLE
+    if type(leaf) is Array:
+        if leaf.__class__ is not np.ndarray:
+            return leaf.__class__  # type: ignore[no-any-return]
+        return np.ndarray, leaf.shape, leaf.dtype, _WRITEABLE * layout_of(leaf).writeable
+    if cls is Spec:
+        return np.ndarray, leaf.shape, leaf.dtype, _WRITEABLE
+    if is_input(leaf):
+        return (
+            (cls, leaf.shape, leaf.dtype, leaf.flags.num & _WRITEABLE)
+            if isinstance(leaf, np.ndarray)
+            else cls
+        )
+    try:
+        hash(leaf)
+    except TypeError:
+        return _Identity(leaf)
+    return _static_key(leaf)
+
+
+class StaticArguments:
+    """The arguments that are part of the program. Each counts by position and by name alike."""
+
+    def __init__(
+        self, function: Any, numbers: int | Iterable[int], names: str | Iterable[str]
+    ) -> None:
+        self._numbers = {numbers} if isinstance(numbers, int) else set(numbers)
+        self._names = {names} if isinstance(names, str) else set(names)
+        try:
+            parameters = list(inspect.signature(function).parameters.values()) if self else []
+        except ValueError:
+            return
+        positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
+        kinds = {p.kind for p in parameters}
+        unknown: list[Any] = []
+        if inspect.Parameter.VAR_POSITIONAL not in kinds:
+            unknown += [n for n in self._numbers if not -len(positional) <= n < len(positional)]
+        if inspect.Parameter.VAR_KEYWORD not in kinds:
+            unknown += self._names - {p.name for p in parameters}
+        if unknown:
+            raise ArgumentError(
+                f"jit was told that {unknown[0]!r} is static, but there is no such argument.",
+                "Check static_argnums and static_argnames against its signature.",
+            )
+        self._names |= {name for n, name in enumerate(positional) if n in self._numbers}
+        self._numbers |= {n for n, name in enumerate(positional) if name in self._names}
+
+    def __bool__(self) -> bool:
+        return bool(self._numbers or self._names)
+
+    def bind(
+        self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> tuple[Callable[..., Any], tuple[Any, ...], dict[str, Any], Hashable]:
+        """The function with its static arguments fixed, the other arguments, and a key."""
+        count = len(args)
+        fixed = {
+            n: x for n, x in enumerate(args) if n in self._numbers or n - count in self._numbers
+        }
+        named = {name: x for name, x in kwargs.items() if name in self._names}
+        key = tuple((place, _static_key(x)) for place, x in (*fixed.items(), *named.items()))
+        try:
+            hash(key)
+        except TypeError as error:
+            raise ArgumentError(
+                f"a static argument of jit cannot be hashed ({error}).",
+                "Use a tuple or a frozen dataclass, and pass arrays as ordinary arguments.",
+            ) from None
+
+        @functools.wraps(function, updated=())
+        def bound(*args: Any, **kwargs: Any) -> Any:
+            return function(*(fixed.get(n, x) for n, x in enumerate(args)), **kwargs, **named)
+
+        rest = tuple(None if n in fixed else x for n, x in enumerate(args))
+        return bound, rest, {name: x for name, x in kwargs.items() if name not in named}, key

@@ -1,0 +1,1 @@
+"""Op declarations, the dispatcher, levels, pytrees and errors."""

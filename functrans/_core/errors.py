@@ -1,0 +1,73 @@
+"""One error class per kind of mistake. Each message gives the problem, the line and the fix."""
+
+from typing import Any
+
+from functrans._core.source import SourceLine, user_line
+
+
+class FuncTransError(Exception):
+    """The base of every error that the user can mend."""
+
+    __module__ = "functrans"
+
+    def __init__(self, problem: str, fix: str = "", line: SourceLine | None = None) -> None:
+        super().__init__(problem, fix, line or user_line())
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        super().__init_subclass__(**options)
+        if cls.__module__ == __name__:
+            cls.__module__ = "functrans"
+
+    def __str__(self) -> str:
+        problem, fix, line = self.args
+        return "\n".join(part for part in (problem, line and f"  {line}", fix) if part)
+
+
+class ArgumentError(FuncTransError):
+    """A transform was given arguments or options that do not fit together."""
+
+
+class OutputError(FuncTransError):
+    """A function returned something that its transform cannot use, such as a non-scalar loss."""
+
+
+class UnsupportedError(FuncTransError):
+    """A function, keyword, dtype or array type has no traced counterpart."""
+
+
+class UntracedWriteError(FuncTransError):
+    """A traced value was pushed into a plain ndarray, ``float()`` or compiled code."""
+
+
+class EscapedValueError(FuncTransError):
+    """A traced value was used after its transform had returned."""
+
+
+class ValueDependenceError(FuncTransError):
+    """A branch or a shape depends on a value that is batched or not known."""
+
+
+class SharedWriteError(FuncTransError):
+    """A write went to memory that is shared in a way that the transform cannot honour."""
+
+
+class CapturedStateError(FuncTransError):
+    """A function changed Python state that a transform would freeze or lose."""
+
+
+class RandomnessError(FuncTransError):
+    """A random draw would be repeated across a batch or frozen into a graph."""
+
+
+class GraphMismatchError(FuncTransError):
+    """A graph was called with input that breaks what it assumed while tracing."""
+
+
+class GradcheckError(FuncTransError):
+    """A derivative disagrees with finite differences, or with itself."""
+
+
+class InvariantError(AssertionError):
+    """A debug check failed: the fault lies in functrans or in an op's declaration."""
+
+    __module__ = "functrans"

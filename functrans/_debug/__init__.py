@@ -1,0 +1,1 @@
+"""The invariant checks. Memory is checked at the kernels, and metadata everywhere above."""

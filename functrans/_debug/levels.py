@@ -1,0 +1,40 @@
+"""The levels check and the types check, which need nothing but metadata."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from functrans._core.dispatch import Op, Tensor
+from functrans._core.spec import Value, describe
+from functrans._debug.failure import broken
+
+
+def check_nests(op: Op, values: Sequence[Value], ceiling: float) -> None:
+    """Levels are alive, are at most ``ceiling``, and fall strictly inwards."""
+    pending = [(value, ceiling) for value in values]
+    while pending:
+        value, limit = pending.pop()
+        if isinstance(value, Tensor):
+            level = value.level
+            if not level.alive or level.number > limit:
+                fault = "out of order" if level.alive else "dead"
+                raise broken("levels", f"at {op}, level {level.number} of {value!r} is {fault}")
+            pending += [(part, level.number - 1) for part in value.parts()]
+
+
+def check_types(op: Op, operands: Sequence[Value], params: dict[str, Any], out: Value) -> None:
+    """The results, and the tangents that they carry, have the declared shapes and dtypes."""
+    try:
+        inferred = op.infer(*operands, **params)
+    except (TypeError, ValueError) as error:
+        raise broken(
+            "types", f"{op} ran on operands that its shape rule rejects: {error}"
+        ) from error
+    pairs = zip(out, inferred, strict=True) if op.multiple else [(out, inferred)]
+    for result, spec in pairs:
+        tangent: Value = getattr(result, "tangent", result)
+        for value in (result, tangent):
+            if (value.shape, value.dtype) != (spec.shape, spec.dtype):
+                detail = (
+                    f"{op} gave {describe(value)}, but declares {describe(spec)}, in {result!r}"
+                )
+                raise broken("types", detail)

@@ -1,0 +1,86 @@
+"""Checks on real memory, which only kernels touch: the aliasing check and the frozen check."""
+
+import weakref
+import zlib
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans._array.aliases import locate
+from functrans._core.dispatch import Aliasing, Op, Tensor
+from functrans._core.snapshot import without_repeats
+from functrans._core.spec import NDArray, Value, describe
+from functrans._debug.failure import broken
+
+
+def _digest(array: NDArray) -> int:
+    return zlib.crc32(without_repeats(array).tobytes("A"))
+
+
+def _buffers(values: Sequence[Value]) -> Iterator[NDArray]:
+    """The ndarrays at the bottom of some nests. The graph verifier covers those without any."""
+    pending = list(values)
+    while pending:
+        value = pending.pop()
+        if isinstance(value, Tensor):
+            pending += value.parts()
+        elif type(value) is np.ndarray:
+            yield value
+
+
+class KeptBuffers:
+    """The arrays that rules have kept for later, none of which may change while it lives."""
+
+    def __init__(self) -> None:
+        self._kept: dict[int, dict[int, tuple[weakref.ref[NDArray], int]]] = {}
+
+    def keep(self, values: Sequence[Value]) -> None:
+        for array in _buffers(values):
+            storage, key = locate(array)[0], id(array)
+
+            def forget(_: object, storage: int = storage, key: int = key) -> None:
+                self._kept[storage].pop(key, None)
+                if not self._kept[storage]:
+                    del self._kept[storage]
+
+            if key not in self._kept.get(storage, ()):
+                entry = weakref.ref(array, forget), _digest(array)
+                self._kept.setdefault(storage, {})[key] = entry
+
+    def check_unchanged(self, values: Sequence[Value]) -> None:
+        for array in _buffers(values):
+            entry = self._kept.get(locate(array)[0], {}).get(id(array))
+            if entry is not None and entry[1] != _digest(array):
+                raise broken("frozen", f"a {describe(array)} that a rule kept has been overwritten")
+
+    def check_consumable(self, op: Op, array: NDArray) -> None:
+        if locate(array)[0] in self._kept or not array.flags.writeable:
+            raise broken("frozen", f"{op} would consume a {describe(array)} that must not change")
+
+
+def run_kernel(
+    op: Op, operands: Sequence[Value], params: dict[str, Any], kept: KeptBuffers
+) -> Value:
+    """Run a kernel, and hold it to its aliasing annotation."""
+    first = operands[0] if operands else None
+    consumes = op.aliasing is Aliasing.CONSUME
+    if consumes:
+        kept.check_consumable(op, first)  # type: ignore[arg-type]
+    spared = [(x, _digest(x)) for x in operands[consumes:] if type(x) is np.ndarray]
+    out = op.kernel(*operands, **params)
+    if any(_digest(x) != digest for x, digest in spared):
+        raise broken("aliasing", f"{op} changed an operand that it does not consume")
+    for result in out if op.multiple else [out]:
+        if type(result) is not np.ndarray or not result.size:
+            continue
+        for position, x in enumerate(operands):
+            if type(x) is not np.ndarray or (position and x is first):
+                continue
+            declared = op.aliasing if position == 0 else Aliasing.FRESH
+            shares = np.shares_memory(result, x)
+            if declared is not Aliasing.VIEW_OR_COPY and shares == (declared is Aliasing.FRESH):
+                actual = "shares memory" if shares else "shares no memory"
+                detail = f"its result {actual} with operand {position}"
+                raise broken("aliasing", f"{op} is declared {declared.value}, but {detail}")
+    return out

@@ -1,0 +1,135 @@
+"""The layout check: repeats each Array operation on real ndarrays, and compares the metadata.
+
+A twin has an operand's layout, in memory of its own. It holds the operand's values where there
+are any, and otherwise stand-ins, so an operand needs no storage to be checked.
+"""
+
+import types
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from functrans._array.aliases import locate
+from functrans._array.array import IMAG, REAL, SCALAR, WEAK, Array, byte_strides, layout_of
+from functrans._array.cell import Cell, PickedCell
+from functrans._array.constants import map_nested
+from functrans._array.layout import Layout, layout_of_ndarray
+from functrans._core.dispatch import example
+from functrans._core.snapshot import address
+from functrans._core.spec import NDArray, Value
+from functrans._debug.failure import broken
+
+
+def _contents(value: Value) -> Value:
+    known = example(value)
+    if known is not None:
+        return known
+    return np.eye(*value.shape[-2:]) if len(value.shape) > 1 and value.dtype.kind in "fc" else 0
+
+
+class _Memory:
+    """Real memory for one cell, or for one array that has none."""
+
+    def __init__(self, value: Value, layout: Layout) -> None:
+        self._start = layout.span.start
+        self.buffer = np.zeros(len(layout.span) + 1, value.dtype)
+        self.region(layout._replace(writeable=True))[...] = _contents(value)
+
+    def region(self, layout: Layout) -> NDArray:
+        size = self.buffer.itemsize
+        offset = (layout.offset - self._start) * size if layout.size else 0
+        strides = [stride * size * bool(layout.size) for stride in layout.strides]
+        twin = np.ndarray(layout.shape, self.buffer.dtype, self.buffer, offset, strides)
+        twin.flags.writeable = layout.writeable
+        return twin
+
+    def offset_of(self, twin: NDArray) -> int:
+        return self._start + (address(twin) - address(self.buffer)) // self.buffer.itemsize
+
+
+class Twins:
+    def __init__(self) -> None:
+        self._memories: dict[Any, tuple[Array, _Memory]] = {}
+
+    def of(self, x: Any) -> Any:
+        if type(x) is slice:
+            return slice(*map(self.of, (x.start, x.stop, x.step)))
+        if type(x) is not Array:
+            if not isinstance(x, np.ndarray) or x.dtype.kind not in "biufc":
+                return x
+            layout = layout_of_ndarray(x)
+            return _Memory(x, layout).region(layout)
+        if x._kind in (SCALAR, WEAK):
+            number = x.dtype.type(_contents(x._value))
+            return number.item() if x._kind is WEAK else number
+        cell = x._cell._current() if type(x._cell) is PickedCell else x._cell
+        key = x._cell or id(x)
+        if key not in self._memories:
+            memory = _Memory(cell.value, cell.layout) if cell else _Memory(x._value, layout_of(x))
+            self._memories[key] = x, memory
+        twin = self._memories[key][1].region(layout_of(x))
+        return twin.real if x._kind is REAL else twin.imag if x._kind is IMAG else twin
+
+    def differences(self, ours: Any, theirs: Any) -> dict[str, tuple[Any, Any]]:
+        if isinstance(theirs, list | tuple) and isinstance(ours, list | tuple):
+            if len(ours) != len(theirs):
+                return {"length": (len(ours), len(theirs))}
+            return next(filter(None, map(self.differences, ours, theirs)), {})
+        facts = {"type": (ours.__class__.__name__, type(theirs).__name__)}
+        if isinstance(theirs, np.ndarray | np.generic) and hasattr(ours, "dtype"):
+            facts = {
+                "being an array": (isinstance(ours, np.ndarray), isinstance(theirs, np.ndarray)),  # type: ignore[dict-item]
+                "shape": (ours.shape, theirs.shape),  # type: ignore[dict-item]
+                "dtype": (ours.dtype, theirs.dtype.newbyteorder("=")),  # type: ignore[dict-item]
+            }
+            if type(ours) is Array and type(theirs) is np.ndarray and ours.shape == theirs.shape:
+                facts |= self._layout_facts(ours, theirs)
+        return {name: pair for name, pair in facts.items() if pair[0] != pair[1]}
+
+    def _layout_facts(self, ours: Array, theirs: NDArray) -> dict[str, tuple[Any, Any]]:
+        layout = layout_of(ours)
+        facts: dict[str, Any] = {
+            "writeability": (layout.writeable, layout_of_ndarray(theirs).writeable)
+        }
+        if not theirs.size:
+            return facts
+        long = [axis for axis, n in enumerate(theirs.shape) if n > 1]
+        facts["strides"] = [byte_strides(ours)[a] for a in long], [theirs.strides[a] for a in long]
+        for operand, memory in self._memories.values():
+            views = locate(theirs)[0] == id(memory.buffer)
+            is_view = ours is operand or _descends(ours._cell, operand._cell)
+            if is_view != views and not any(self._aliased_elsewhere(ours, operand)):
+                facts["being a view"] = is_view, views
+            elif views and ours._cell is operand._cell:
+                facts["offset"] = layout.offset, memory.offset_of(theirs)
+        return facts
+
+    def _aliased_elsewhere(self, ours: Array, operand: Array) -> list[bool]:
+        """A view through a traced index has a twin apart from that of the array that it views."""
+        others = [other for other, _ in self._memories.values() if other is not operand]
+        return [type(x._cell) is PickedCell and _descends(ours._cell, x._cell) for x in others]
+
+
+def _descends(cell: Cell | None, ancestor: Cell | None) -> bool:
+    while cell is not ancestor and isinstance(cell, PickedCell):
+        cell = cell.parent
+    return cell is ancestor is not None
+
+
+def compare_with_numpy(function: Callable[..., Any], args: Any, kwargs: Any, ours: Any) -> None:
+    twins = Twins()
+    name = getattr(function, "__name__", repr(function))
+    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        args, kwargs = map_nested(twins.of, (args, dict(kwargs)))
+        if isinstance(function, types.MethodDescriptorType) and not isinstance(args[0], np.ndarray):
+            function, args = getattr(np.asarray(args[0])[()], name), args[1:]
+        try:
+            theirs = function(*args, **kwargs)
+        except (ArithmeticError, IndexError, ValueError):
+            return  # the twins' values, which may be stand-ins, do not suit the operation
+    for fact, (mine, numpys) in twins.differences(ours, theirs).items():
+        raise broken(
+            "layout", f"in the result of {name}, {fact} is {mine}, but NumPy's is {numpys}"
+        )

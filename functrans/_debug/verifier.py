@@ -1,0 +1,47 @@
+"""The consumption check: proves of a program what the memory checks observe of kernels."""
+
+from typing import Any
+
+from functrans._core.dispatch import Aliasing
+from functrans._core.source import SourceLine
+from functrans._core.spec import spec_of
+from functrans._debug.failure import broken
+from functrans._graph.program import Node, Program, Var, memory_owners
+
+
+def verify(program: Program) -> None:
+    """Every variable is defined once and has its op's type, and none is used once consumed."""
+    owners = memory_owners(program.nodes)
+    inputs = set(program.inputs)
+    defined = set(inputs)
+    consumers: dict[Var, Node] = {}
+
+    def use(x: Any, user: object, line: SourceLine | None) -> None:
+        if type(x) is not Var:
+            return
+        if x not in defined:
+            raise broken("consumption", f"{user} uses a variable that nothing has defined", line)
+        if type(owner := owners.get(x, x)) is Var and owner in consumers:
+            detail = f"{user} uses a value after {consumers[owner].op} has consumed it"
+            raise broken("consumption", detail, line)
+
+    for node in program.nodes:
+        for x in node.operands:
+            use(x, node.op, node.line)
+        if node.op.aliasing is Aliasing.CONSUME:
+            target = node.operands[0]
+            owner = owners.get(target, target) if type(target) is Var else None
+            if type(owner) is not Var or owner in inputs:
+                raise broken("consumption", f"{node.op} consumes an input or a constant", node.line)
+            consumers[owner] = node
+            for x in node.operands[1:]:
+                use(x, node.op, node.line)
+        inferred = node.op.infer(*node.operands, **node.params)
+        declared = list(inferred) if node.op.multiple else [inferred]
+        if declared != list(map(spec_of, node.results)) or not defined.isdisjoint(node.results):
+            raise broken(
+                "types", f"the results of {node.op} are not new, of types {declared}", node.line
+            )
+        defined.update(node.results)
+    for x in program.outputs:
+        use(x, "an output", None)

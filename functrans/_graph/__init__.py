@@ -1,0 +1,1 @@
+"""Programs of pure ops: how they are captured, checked, improved, printed and called."""

@@ -1,0 +1,93 @@
+"""The captured Python state that a graph has frozen, and whether it still holds."""
+
+import contextlib
+import operator
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from functrans._array.operands import NUMBERS
+from functrans._core.captures import Captures
+from functrans._core.errors import CapturedStateError
+from functrans._core.snapshot import is_frozen, same_bits
+
+
+def _same(a: Any, b: Any) -> bool:
+    """Identity, or equality that no program could tell from it."""
+    if a is b or type(a) is not type(b):
+        return a is b
+    if type(a) in (*NUMBERS, str, bytes) or isinstance(a, np.generic):
+        return repr(a) == repr(b)
+    return type(a) is tuple and len(a) == len(b) and all(map(_same, a, b))
+
+
+def _items(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else [*container]
+
+
+def _all_same(now: list[Any], before: list[Any]) -> bool:
+    if len(now) != len(before):
+        return False
+    return all(map(operator.is_, now, before)) or all(map(_same, now, before))
+
+
+class FrozenState:
+    """Writable arrays are compared by content, and everything else by identity."""
+
+    def __init__(self, captures: Captures) -> None:
+        self._slots = captures.slots
+        self._getters = [slot.get for slot in captures.slots]
+        self._values = [slot.value for slot in captures.slots]
+        self._containers = [(name, c, _items(c)) for name, c in captures.containers]
+        self._arrays = [(name, a, np.array(a)) for name, a in captures.arrays if not is_frozen(a)]
+
+    def holds(self) -> bool:
+        return (
+            _all_same(list(map(operator.call, self._getters)), self._values)
+            and all(_all_same(_items(now), before) for _, now, before in self._containers)
+            and all(same_bits(np.asarray(now), before) for _, now, before in self._arrays)
+        )
+
+    def _restore(self) -> list[str]:
+        """Undo every change, and name what had changed."""
+        changed = []
+        for slot in self._slots:
+            if not _same(slot.get(), slot.value):
+                slot.set(slot.value)
+                changed.append(slot.name)
+        for name, container, before in self._containers:
+            if not _all_same(_items(container), before):
+                _refill(container, before)
+                changed.append(name)
+        for name, array, content in self._arrays:
+            if not same_bits(np.asarray(array), content):
+                if array.shape == content.shape and array.flags.writeable:
+                    array[...] = content
+                changed.append(name)
+        return changed
+
+    @contextlib.contextmanager
+    def unchanged(self, transform: str) -> Iterator[None]:
+        """Refuse, and undo, any change that the block makes."""
+        try:
+            yield
+        finally:
+            changed = self._restore()
+        if changed:
+            raise CapturedStateError(
+                f"tracing changed {changed[0]}, which {transform} could not repeat on later calls. "
+                "The change has been undone.",
+                "Pass that state as an argument, and update it in place or return the new value.",
+            )
+
+
+def _refill(container: Any, items: list[Any]) -> None:
+    container.clear()
+    if isinstance(container, dict):
+        for key, value in zip(items[: len(items) // 2], items[len(items) // 2 :], strict=True):
+            container[key] = value
+    elif isinstance(container, set):
+        container.update(items)
+    else:
+        container.extend(items)

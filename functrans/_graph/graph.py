@@ -1,0 +1,234 @@
+"""``make_fx`` and ``Graph``: a program, with what it assumed of its arguments and does to them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans._array.aliases import placement
+from functrans._array.array import WEAK, Array, byte_strides
+from functrans._array.layout import dense
+from functrans._array.operands import supported, value_of
+from functrans._core import pytree
+from functrans._core.captures import Captures
+from functrans._core.dispatch import inside_transform
+from functrans._core.errors import ArgumentError, GraphMismatchError
+from functrans._core.spec import Spec, Value, describe
+from functrans._graph.frozen_state import FrozenState
+from functrans._graph.passes import without_dead_code
+from functrans._graph.printing import listing
+from functrans._graph.program import Program
+from functrans._graph.proxy import CaptureLevel
+from functrans._transforms.boundary import (
+    Boundary,
+    Exit,
+    entry_layout,
+    entry_value,
+    is_array,
+    is_numeric,
+    kind_of,
+    overlapping,
+)
+from functrans._transforms.outcome import Constant, Outcome
+from functrans._transforms.randomness import no_plain_draws
+from functrans._transforms.transformed import Transformed
+
+
+def is_input(leaf: Any) -> bool:
+    """Whether a leaf is traced. Anything else, a flag or a huge integer included, is static."""
+    if type(leaf) is int:
+        return -(2**63) <= leaf < 2**63
+    return type(leaf) is Spec or (type(leaf) is not bool and is_numeric(leaf))
+
+
+def overlaps(leaves: Sequence[Any], positions: Sequence[int]) -> list[Any]:
+    """How the leaves at some positions overlap the others."""
+    found = []
+    for position in positions:
+        for other in overlapping(leaves, position):
+            a, b = placement(leaves[position]), placement(leaves[other])
+            found.append(
+                (
+                    position,
+                    other,
+                    a.storage_id == b.storage_id,
+                    a.offset - b.offset,
+                    a.strides,
+                    b.strides,
+                )
+            )
+    return found
+
+
+def _strides(leaf: Any) -> Any:
+    """The strides that can make a difference, in elements."""
+    if type(leaf) is not Spec and not is_array(leaf):
+        return []
+    if type(leaf) is Spec:
+        strides, unit = dense(leaf.shape).strides, 1
+    else:
+        strides, unit = byte_strides(leaf) if type(leaf) is Array else leaf.strides, leaf.itemsize
+    return [stride / unit for n, stride in zip(leaf.shape, strides, strict=True) if n > 1]
+
+
+class Trace:
+    """The capture of one call."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        readable: bool = False,
+    ) -> None:
+        boundary = Boundary(name, args, kwargs, aliased=True)
+        self.structure = boundary.structure
+        self.positions = [p for p, leaf in enumerate(boundary.leaves) if is_input(leaf)]
+        captures = Captures(function, [leaf for leaf in boundary.leaves if not is_input(leaf)])
+        self.state = FrozenState(captures)
+        values: list[Value] = []
+        with (
+            self.state.unchanged(name),
+            no_plain_draws(captures, f"{name} would repeat that draw on every call"),
+            CaptureLevel(name) as level,
+        ):
+            for position in self.positions:
+                _admit(boundary, level, position)
+            out = boundary.call(function, level)
+            self.outcome = Outcome(boundary, out, values)
+            self.result_count = len(values)
+            if readable:  # a result that is a view needs no node, but a reader wants to see one
+                values += [value_of(leaf) for leaf in pytree.leaves(out) if is_numeric(leaf)]
+            self.program: Program = level.program(values)
+        self.is_reusable = not level.holds_outer_values and not captures.traced
+        # A Python number promotes as a NumPy scalar does, unless it meets a narrower dtype.
+        self.has_narrow_dtypes = readable and level.has_narrow_dtypes()
+        self._strides = list(map(_strides, boundary.leaves)) if level.layout_mattered else None
+        self._watched = list(boundary.admitted if level.layout_mattered else self.outcome.writes)
+        self._overlaps = overlaps(boundary.leaves, self._watched)
+        self._captured_arrays = (
+            [array for _, array in captures.arrays] if self.outcome.writes else []
+        )
+
+    def fits(self, leaves: Sequence[Any]) -> bool:
+        """Whether the arguments lie in memory as they did when traced, as far as that mattered."""
+        if self._strides is not None and self._strides != list(map(_strides, leaves)):
+            return False
+        for position in self.outcome.writes:
+            leaf = leaves[position]
+            if not entry_layout(leaf).is_nested() or overlapping([leaf, *self._captured_arrays], 0):
+                return False
+        return not self._watched or overlaps(leaves, self._watched) == self._overlaps
+
+
+def _admit(boundary: Boundary, level: CaptureLevel, position: int) -> None:
+    leaf = boundary.leaves[position]
+    if type(leaf) is not Spec:
+        value = entry_value(leaf)
+        boundary.admit(position, level.input(value, value))
+    elif all(isinstance(n, int | np.integer) and n >= 0 for n in leaf.shape):
+        spec = Spec(map(int, leaf.shape), supported(leaf.dtype))
+        boundary.admit(position, level.input(spec), dense(spec.shape))
+    else:
+        raise ArgumentError(f"{leaf} has no valid shape.", "Give non-negative integers.")
+
+
+class _Name(str):
+    __repr__ = str.__str__
+
+
+class Graph:
+    """A captured function. It can be called, printed and transformed again.
+
+    A call checks what tracing assumed: the structure, shapes and dtypes of the arguments, any
+    layouts and overlaps that mattered, and the branches taken. Other input is refused.
+    """
+
+    __module__ = "functrans"
+
+    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+        self._trace = trace = Trace("make_fx", function, args, kwargs, readable=True)
+        self._program = without_dead_code(trace.program)
+        del trace.state, trace.program
+        leaves = pytree.leaves((args, kwargs))
+        self._static = {p: leaf for p, leaf in enumerate(leaves) if not is_input(leaf)}
+        self._kinds = [None if type(leaf) is Spec else kind_of(leaf) for leaf in leaves]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        trace = self._trace
+        leaves, structure = pytree.flatten((args, kwargs))
+        if structure != trace.structure:
+            raise _mismatch(f"its arguments had the structure {trace.structure}, not {structure}")
+        for position, traced in self._static.items():
+            given = leaves[position]
+            if given is not traced and (
+                type(given) is not type(traced) or not np.all(given == traced)
+            ):
+                raise _mismatch(f"a static argument was {traced!r}, not {given!r}")
+        values = [
+            self._input(leaves, p, x)
+            for p, x in zip(trace.positions, self._program.inputs, strict=True)
+        ]
+        if not trace.fits(leaves):
+            raise _mismatch(
+                "its arguments had other strides or overlaps, which decided what aliases"
+            )
+        return trace.outcome.finish(leaves, self._program.run(*values), Exit(leaves))
+
+    def _input(self, leaves: Sequence[Any], position: int, traced: Any) -> Value:
+        leaf, kind = leaves[position], self._kinds[position]
+        if not is_numeric(leaf):
+            raise _mismatch(f"leaf {position} was {describe(traced)}, not a {type(leaf).__name__}")
+        written = position in self._trace.outcome.writes
+        # A graph's ops may outlive this call on a tape, so they get a snapshot.
+        value = value_of(leaf) if inside_transform() else entry_value(leaf)
+        if (value.shape, value.dtype) != (traced.shape, traced.dtype):
+            raise _mismatch(f"leaf {position} was {describe(traced)}, not {describe(value)}")
+        weakness_differs = (kind is WEAK) != (kind_of(leaf) is WEAK)
+        if (written and not is_array(leaf)) or (weakness_differs and self._trace.has_narrow_dtypes):
+            raise _mismatch(f"leaf {position} was another of Python number, NumPy scalar and array")
+        if written and not entry_layout(leaf).writeable:
+            raise ValueError("assignment destination is read-only")
+        return value
+
+    def __str__(self) -> str:
+        trace, program = self._trace, self._program
+        writes = {
+            trace.positions.index(p): program.outputs[i] for p, i in trace.outcome.writes.items()
+        }
+
+        def returned(name_of: Callable[[Any], str]) -> str:
+            shown = iter(program.outputs[trace.result_count :])
+            leaves = [
+                leaf.leaf
+                if type(leaf) is Constant and not is_numeric(leaf.leaf)
+                else _Name(name_of(next(shown)))
+                for leaf in trace.outcome.leaves
+            ]
+            return repr(trace.outcome.structure.unflatten(leaves))
+
+        return listing(program, writes, returned)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(map(describe, self._program.inputs))
+        return f"<Graph of {len(self._program.nodes)} ops, from ({inputs})>"
+
+
+def _mismatch(difference: str) -> GraphMismatchError:
+    return GraphMismatchError(
+        f"this graph was traced for other input: {difference}.",
+        "Trace again with these arguments, or use jit, which does that for you.",
+    )
+
+
+def _run_make_fx(function: Any, args: Any, kwargs: Any) -> Graph:
+    return Graph(function, args, kwargs)
+
+
+def make_fx(f: Callable[..., Any]) -> Callable[..., Graph]:
+    """A function that traces ``f`` on its arguments and returns the ``Graph``.
+
+    A ``Spec`` may stand in for any array. Tracing writes to no argument; calling the graph does.
+    """
+    return Transformed(_run_make_fx, f, {})

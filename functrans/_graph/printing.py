@@ -1,0 +1,98 @@
+"""Writes a program out the way a NumPy user would."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans._core.dispatch import Aliasing, Tensor
+from functrans._core.spec import describe
+from functrans._graph.program import Node, Program, Var
+
+_INFIX = {
+    "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//",
+    "remainder": "%", "power": "**", "matmul": "@", "bitwise_and": "&", "bitwise_or": "|",
+    "equal": "==", "not_equal": "!=", "less": "<", "less_equal": "<=", "greater": ">",
+    "greater_equal": ">=",
+}  # fmt: skip
+_SHOWN_IN_FULL = 6  # the most elements that a constant has if it is written in place
+
+
+def _index(item: int | slice) -> str:
+    if not isinstance(item, slice):
+        return str(item)
+    bounds = (item.start, item.stop) + (() if item.step is None else (item.step,))
+    return ":".join("" if bound is None else str(bound) for bound in bounds)
+
+
+def _subscript(target: str, indices: Sequence[str], key: Any, axes: Any = ()) -> str:
+    if key or not indices:
+        target += f"[{', '.join(map(_index, key)) or '...'}]"
+    leading = tuple(range(len(axes)))
+    if axes != leading:
+        target = f"np.moveaxis({target}, {axes}, {leading})"
+    return f"{target}[{', '.join(indices)}]" if indices else target
+
+
+def _expression(node: Node, operands: list[str]) -> str:
+    name, params = node.op.name, node.params
+    if name in _INFIX:
+        return f" {_INFIX[name]} ".join(operands)
+    if name in ("slice", "take"):
+        copied = (
+            ".copy()" if name == "take" and len(operands) == 1 and node.results[0].shape else ""
+        )
+        return _subscript(operands[0], operands[1:], **params) + copied
+    if name in ("concatenate", "stack"):
+        operands = [f"[{', '.join(operands)}]"]
+    if name in ("reshape", "transpose", "broadcast_to", "astype"):
+        options = [f"np.{x}" if isinstance(x, np.dtype) else str(x) for x in params.values()]
+    else:
+        options = [f"{'axis' if k == 'axes' else k}={value}" for k, value in params.items()]
+    module = "np." if hasattr(np, name) else "np.linalg." if hasattr(np.linalg, name) else ""
+    return f"{module}{name}({', '.join(operands + options)})"
+
+
+def _statement(node: Node, name_of: Callable[[Any], str], names: dict[Any, str]) -> str:
+    operands = [name_of(x) for x in node.operands]
+    if node.op.name == "check":
+        return f"assert np.all({operands[0]})"
+    if node.op.aliasing is Aliasing.CONSUME:
+        names[node.results[0]] = operands[0]
+        target = _subscript(operands[0], operands[2:], **node.params)
+        if node.op.name == "put":
+            return f"{target} = {operands[1]}"
+        if len(operands) == 2:
+            return f"{target} += {operands[1]}"
+        array, _, indices = target[:-1].rpartition("[")
+        return f"np.add.at({array}, ({indices},), {operands[1]})"
+    results = ", ".join(map(name_of, node.results))
+    return f"{results} = {_expression(node, operands)}  # {', '.join(map(describe, node.results))}"
+
+
+def listing(program: Program, writes: dict[int, Any], returned: Callable[[Any], str]) -> str:
+    """The text of a program. ``writes`` maps the number of an input to what it is left holding."""
+    names: dict[Any, str] = {x: f"x{number}" for number, x in enumerate(program.inputs)}
+    numbers, constants = itertools.count(), list[str]()
+
+    def name_of(x: Any) -> str:
+        if type(x) is Var:
+            return names.get(x) or names.setdefault(x, f"v{next(numbers)}")
+        if not isinstance(x, Tensor):
+            if not x.shape:
+                return f"({x})" if str(x).startswith("-") else str(x)
+            if x.size and not any(x.strides):
+                return f"np.full({x.shape}, {x.flat[0]})"
+            if x.size <= _SHOWN_IN_FULL:
+                return f"np.array({x.tolist()})"
+        if id(x) not in names:
+            names[id(x)] = f"c{len(constants)}"
+            constants.append(f"# {names[id(x)]} is a constant {describe(x)}")
+        return names[id(x)]
+
+    body = [_statement(node, name_of, names) for node in program.nodes]
+    body += [f"x{number}[...] = {name_of(value)}" for number, value in writes.items()]
+    body.append(f"return {returned(name_of)}")
+    parameters = ", ".join(f"{names[x]}: {describe(x)}" for x in program.inputs)
+    return "\n    ".join([f"def forward({parameters}):", *constants, *body])

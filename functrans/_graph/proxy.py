@@ -1,0 +1,150 @@
+"""The capturing interpreter. Its tensors have no storage: an op on them only adds a node."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans._core import hooks
+from functrans._core.dispatch import Aliasing, Level, Op, Tensor, decide, ensure_alive, example
+from functrans._core.errors import GraphMismatchError, SharedWriteError, ValueDependenceError
+from functrans._core.snapshot import SMALL_BYTES, same_bits, snapshot, without_repeats
+from functrans._core.source import user_line
+from functrans._core.spec import NDArray, Value, describe, filled
+from functrans._graph.program import Node, Program, Var
+from functrans._ops.control import check
+from functrans._ops.pointwise import equal
+from functrans._ops.shapes import copy
+
+
+class GuardFailure(GraphMismatchError):
+    """A value on which Python based a decision while tracing is now different."""
+
+
+class ProxyTensor(Tensor):
+    """Stands for a variable of the graph that is being captured."""
+
+    __slots__ = ("variable",)
+    level: "CaptureLevel"
+
+    def __init__(self, level: "CaptureLevel", variable: Var) -> None:
+        self.level, self.variable, self.value = level, variable, None
+        self.shape, self.dtype = variable.shape, variable.dtype
+
+    def decide(self, purpose: str) -> Value:
+        return self.level.assume(self, purpose)
+
+    def example(self) -> Value | None:
+        return example(self.level.known.get(self.variable))
+
+    def parts(self) -> tuple[Value, ...]:
+        return ()
+
+    def __repr__(self) -> str:
+        return f"ProxyTensor(level={self.level.number}, {describe(self)})"
+
+
+class CaptureLevel(Level):
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self.inputs: list[Var] = []
+        self.nodes: list[Node] = []
+        self.known: dict[Var, Value] = {}  # real values, worked out only when Python needs one
+        self.holds_outer_values = False
+        self._evaluated = 0
+        self._constants: dict[Any, Value] = {}
+
+    def input(self, like: Any, real: Value | None = None) -> ProxyTensor:
+        self.inputs.append(Var(like.shape, like.dtype))
+        if real is not None:
+            self.known[self.inputs[-1]] = real
+        return ProxyTensor(self, self.inputs[-1])
+
+    def process(self, op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
+        inferred = op.infer(*operands, **params)
+        atoms = [self.atom(x) for x in operands]
+        if op.aliasing is Aliasing.CONSUME and type(atoms[0]) is not Var:
+            # Overwriting the constant itself would spoil the next run.
+            atoms[0] = self._record(copy, atoms[:1], {}, atoms[:1])[0].variable
+        results = self._record(op, atoms, params, inferred if op.multiple else [inferred])
+        return tuple(results) if op.multiple else results[0]
+
+    def _record(
+        self, op: Op, atoms: list[Any], params: dict[str, Any], specs: Sequence[Any]
+    ) -> list[ProxyTensor]:
+        results = tuple([Var(spec.shape, spec.dtype) for spec in specs])
+        self.nodes.append(Node(op, tuple(atoms), params, results, user_line()))
+        return [ProxyTensor(self, variable) for variable in results]
+
+    def atom(self, value: Value) -> Any:
+        """A value as a graph holds it: a variable, or a constant that nothing can change."""
+        if type(value) is ProxyTensor and value.level is self:
+            return value.variable
+        if isinstance(value, Tensor):
+            self.holds_outer_values = True
+            return copy(ensure_alive(value))  # its cell may own it, and go on to overwrite it
+        return self._frozen(value) if value.shape else value[()]
+
+    def _frozen(self, array: NDArray) -> Value:
+        distinct = without_repeats(array)
+        uniform = array.size > 0 and same_bits(
+            distinct, filled(distinct.shape, array.dtype, array.flat[0])
+        )
+        if uniform:  # zeros, above all, need not take up memory
+            key: Any = array.shape, array.dtype, array.flat[0].tobytes()
+            return self._constants.setdefault(key, filled(array.shape, array.dtype, array.flat[0]))
+        frozen = snapshot(array)
+        if array.nbytes > SMALL_BYTES:
+            return frozen
+        frozen.flags.writeable = False
+        return self._constants.setdefault((array.shape, array.dtype, array.tobytes()), frozen)
+
+    def assume(self, proxy: ProxyTensor, purpose: str) -> Value:
+        """The proxy's value for the arguments being traced, with a guard that it stays so."""
+        with np.errstate(all="ignore"):
+            for node in self.nodes[self._evaluated :]:
+                self._evaluated += 1
+                if all(variable in self.known for variable in node.variables):
+                    node.run(self.known)
+        if proxy.variable not in self.known:
+            raise ValueDependenceError(
+                f"{purpose} depends on a value, but {self.name} was given a Spec, which has none.",
+                "Trace with real arrays, or use np.where or a mask assignment instead.",
+            )
+        value = decide(self.known[proxy.variable], purpose)
+        failure = functools.partial(
+            GuardFailure,
+            f"{purpose} went by the value {value} when the graph was traced, and now would not.",
+            "Trace again with these arguments, or use jit, which does that for you.",
+            user_line(),
+        )
+        check(
+            proxy if value.dtype.kind == "b" and value.all() else equal(proxy, value), error=failure
+        )
+        return value
+
+    def captured_write(self, cell: Any) -> None:
+        raise SharedWriteError(
+            f"a function under {self.name} wrote to an array that was made outside it. "
+            "The write would happen once, not once per call.",
+            "Pass the array as an argument, or return the new value.",
+        )
+
+    def has_narrow_dtypes(self) -> bool:
+        """Whether any value has a dtype other than those of Python's own numbers."""
+        dtypes = {x.dtype for node in self.nodes for x in (*node.operands, *node.results)}
+        return not dtypes <= set(map(np.dtype, (bool, int, float, complex)))
+
+    def program(self, outputs: Sequence[Value]) -> Program:
+        program = Program(self.inputs, self.nodes, [self.atom(value) for value in outputs])
+        self.known = {}
+        if hooks.watchers and (checker := hooks.checker.get()):
+            checker.verify(program)
+        return program
+
+
+def capture(function: Any, *likes: Any) -> Program:
+    """The program of a function from values to a list of values."""
+    with CaptureLevel("jit") as level:
+        return level.program(function(*map(level.input, likes)))

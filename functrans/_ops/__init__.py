@@ -1,0 +1,9 @@
+"""The primitives, by family, each with all of its rules.
+
+Ops promote nothing and normalise nothing: operands arrive in the dtypes that the kernel computes
+in, and axes are non-negative. The layers above see to both.
+"""
+
+from functrans._ops import control, linalg, memory, pointwise, reductions, shapes, ufuncs
+
+__all__ = ["control", "linalg", "memory", "pointwise", "reductions", "shapes", "ufuncs"]

@@ -1,0 +1,178 @@
+"""Ops that rearrange elements, and the helpers that every rule builds on."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans._core.dispatch import OPS, Aliasing, Op
+from functrans._core.spec import Shape, Spec, Value, filled, spec_of
+
+
+def linear(name: str) -> Callable[..., Value]:
+    """The JVP of an op that is linear in all of its operands together: the op itself."""
+
+    def jvp(tangents: Sequence[Value], out: Value, *operands: Value, **params: Any) -> Value:
+        pairs = zip(tangents, operands, strict=True)
+        return OPS[name](*(zeros_like(x) if t is None else t for t, x in pairs), **params)
+
+    return jvp
+
+
+def zeros_like(x: Value) -> Value:
+    return filled(x.shape, x.dtype)
+
+
+def inverse_permutation(axes: Sequence[int]) -> Shape:
+    return tuple(sorted(range(len(axes)), key=axes.__getitem__))
+
+
+def after_batch(axes: Sequence[int]) -> Shape:
+    return tuple(axis + 1 for axis in axes)
+
+
+def _broadcast_kernel(x: Value, shape: Shape) -> Value:
+    return np.broadcast_to(x, shape) if x.shape else filled(shape, x.dtype, x[()])
+
+
+copy: Op = Op(
+    "copy",
+    lambda x: np.array(x, order="C"),
+    spec_of,
+    batch=lambda size, batched, x: copy(x),
+    jvp=linear("copy"),
+    vjp=lambda cotangent, wanted, out, x: [cotangent],
+)
+
+reshape_op: Op = Op(
+    "reshape",
+    lambda x, shape: x.reshape(shape),
+    lambda x, shape: Spec(shape, x.dtype),
+    batch=lambda size, batched, x, shape: reshape(x, (size, *shape)),
+    jvp=linear("reshape"),
+    vjp=lambda cotangent, wanted, out, x, shape: [reshape(cotangent, x.shape)],
+    aliasing=Aliasing.VIEW_OR_COPY,
+)
+
+transpose_op: Op = Op(
+    "transpose",
+    lambda x, axes: x.transpose(axes),
+    lambda x, axes: Spec([x.shape[axis] for axis in axes], x.dtype),
+    batch=lambda size, batched, x, axes: transpose(x, (0, *after_batch(axes))),
+    jvp=linear("transpose"),
+    vjp=lambda cotangent, wanted, out, x, axes: [transpose(cotangent, inverse_permutation(axes))],
+    aliasing=Aliasing.VIEW,
+)
+
+broadcast_op: Op = Op(
+    "broadcast_to",
+    _broadcast_kernel,
+    lambda x, shape: Spec(shape, x.dtype),
+    batch=lambda size, batched, x, shape: broadcast(pad_example(x, len(shape)), (size, *shape)),
+    jvp=linear("broadcast_to"),
+    vjp=lambda cotangent, wanted, out, x, shape: [cotangent],
+    aliasing=Aliasing.VIEW,
+)
+
+
+def reshape(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else reshape_op(x, shape=shape)
+
+
+def transpose(x: Value, axes: Sequence[int]) -> Value:
+    axes = tuple(axes)
+    return x if axes == tuple(range(len(axes))) else transpose_op(x, axes=axes)
+
+
+def broadcast(x: Value, shape: Shape) -> Value:
+    return x if x.shape == shape else broadcast_op(x, shape=shape)
+
+
+def move_axis(x: Value, source: int, destination: int) -> Value:
+    axes = [axis for axis in range(x.ndim) if axis != source]
+    axes.insert(destination, source)
+    return transpose(x, axes)
+
+
+def swap_last(x: Value) -> Value:
+    return move_axis(x, x.ndim - 1, x.ndim - 2)
+
+
+def flatten(x: Value) -> Value:
+    return reshape(x, (math.prod(x.shape),))
+
+
+def insert_axis(x: Value, axis: int) -> Value:
+    return reshape(x, x.shape[:axis] + (1,) + x.shape[axis:])
+
+
+def pad_example(x: Value, ndim: int) -> Value:
+    """Give each example of a batch ``ndim`` axes, so that broadcasting spares the batch axis."""
+    return reshape(x, x.shape[:1] + (1,) * (ndim + 1 - x.ndim) + x.shape[1:])
+
+
+def align_examples(batched: Sequence[bool], operands: Sequence[Value]) -> list[Value]:
+    """Operands that broadcast against each other as their examples would."""
+    pairs = list(zip(operands, batched, strict=True))
+    ndim = max(x.ndim - has_batch for x, has_batch in pairs)
+    return [pad_example(x, ndim) if has_batch else x for x, has_batch in pairs]
+
+
+def with_batch(x: Value, has_batch: bool, size: int) -> Value:
+    return x if has_batch else broadcast(x, (size, *x.shape))
+
+
+def along(axis: int, index: int | slice) -> tuple[int | slice, ...]:
+    """The key that applies an index to one axis."""
+    return (slice(None),) * axis + (index,)
+
+
+def _join_batch(name: str) -> Callable[..., Value]:
+    def batch(size: int, batched: Sequence[bool], *parts: Value, axis: int) -> Value:
+        pairs = zip(parts, batched, strict=True)
+        return OPS[name](*(with_batch(x, has, size) for x, has in pairs), axis=axis + 1)
+
+    return batch
+
+
+def _pieces(x: Value, wanted: Sequence[bool], axis: int, indices: Any) -> list[Value]:
+    pairs = zip(wanted, indices, strict=True)
+    return [OPS["slice"](x, key=along(axis, index)) if want else None for want, index in pairs]
+
+
+def _concatenate_infer(*parts: Value, axis: int) -> Spec:
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    return Spec(shape, parts[0].dtype)
+
+
+def _concatenate_vjp(
+    cotangent: Value, wanted: Sequence[bool], out: Value, *parts: Value, axis: int
+) -> list[Value]:
+    ends = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
+    return _pieces(cotangent, wanted, axis, itertools.starmap(slice, itertools.pairwise(ends)))
+
+
+concatenate: Op = Op(
+    "concatenate",
+    lambda *parts, axis: np.concatenate(parts, axis),
+    _concatenate_infer,
+    batch=_join_batch("concatenate"),
+    jvp=linear("concatenate"),
+    vjp=_concatenate_vjp,
+)
+
+stack: Op = Op(
+    "stack",
+    lambda *parts, axis: np.stack(parts, axis) if axis else np.array(parts),
+    lambda *parts, axis: Spec(
+        (*parts[0].shape[:axis], len(parts), *parts[0].shape[axis:]), parts[0].dtype
+    ),
+    batch=_join_batch("stack"),
+    jvp=linear("stack"),
+    vjp=lambda cotangent, wanted, out, *parts, axis: _pieces(
+        cotangent, wanted, axis, range(len(parts))
+    ),
+)

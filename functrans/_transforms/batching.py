@@ -1,0 +1,80 @@
+"""``vmap``'s interpreter. A batch always lies along the first axis of what is wrapped."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from functrans._core.dispatch import Level, Op, Tensor, example
+from functrans._core.errors import ArgumentError, SharedWriteError, ValueDependenceError
+from functrans._core.spec import Value
+from functrans._ops.memory import part
+from functrans._ops.shapes import concatenate, with_batch
+
+
+class BatchedTensor(Tensor):
+    """A batch of values that passes for one of them."""
+
+    __slots__ = ()
+
+    def __init__(self, level: "BatchLevel", value: Value) -> None:
+        self.level, self.value = level, value
+        self.shape, self.dtype = value.shape[1:], value.dtype
+
+    def decide(self, purpose: str) -> NoReturn:
+        raise ValueDependenceError(
+            f"{purpose} depends on a value that differs between the examples of {self.level.name}.",
+            "Use np.where or a mask assignment, which keep one shape for every example, "
+            "or leave that argument unmapped.",
+        )
+
+    def shown(self) -> None:
+        return None
+
+    def example(self) -> Value | None:
+        batch = example(self.value)
+        return None if batch is None or not len(batch) else batch[0]
+
+    def __repr__(self) -> str:
+        return f"BatchedTensor(level={self.level.number}, {self.value!r})"
+
+
+class BatchLevel(Level):
+    """With ``repeats`` unset, it stands for one call of the function, as in ``jacfwd``."""
+
+    def __init__(self, name: str, size: int, repeats: bool = True) -> None:
+        super().__init__(name)
+        self.size, self._repeats = size, repeats
+
+    def process(self, op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
+        batched = [self.owns(x) for x in operands]
+        out = op.batch(self.size, batched, *map(self.unwrap, operands), **params)
+        return (
+            tuple(BatchedTensor(self, x) for x in out) if op.multiple else BatchedTensor(self, out)
+        )
+
+    def batch_of(self, value: Value) -> Value:
+        """Every example's value, along the first axis."""
+        return with_batch(self.unwrap(value), self.owns(value), self.size)
+
+    def captured_write(self, cell: Any) -> None:
+        if self._repeats:
+            raise SharedWriteError(
+                f"a function under {self.name} wrote to an array that was made outside it. "
+                "The write would happen once, not once per example.",
+                "Return the values and combine them outside, or map over the array.",
+            )
+
+
+def chunks(size: int, chunk_size: int | None) -> list[range]:
+    """The examples to run together. An empty batch still runs once, to find its shapes."""
+    if chunk_size is not None and not (hasattr(chunk_size, "__index__") and chunk_size > 0):
+        raise ArgumentError(f"chunk_size is {chunk_size!r}.", "Give a positive integer, or None.")
+    step = chunk_size or size or 1
+    return [range(start, min(start + step, size)) for start in range(0, size or 1, step)]
+
+
+def rows(batch: Value, chunk: range) -> Value:
+    return batch if len(chunk) == batch.shape[0] else part(batch, 0, slice(chunk.start, chunk.stop))
+
+
+def join(batches: Sequence[Value]) -> Value:
+    return concatenate(*batches, axis=0) if len(batches) > 1 else batches[0]

@@ -1,0 +1,319 @@
+"""The way into and out of a transform.
+
+Each array argument gets a cell of its own, so the function never writes to the caller's memory.
+Its writes are copied out once it has returned, and so not at all if it raises.
+"""
+
+import functools
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from functrans._array.aliases import locate, shares_memory, storage_of
+from functrans._array.array import (
+    ARRAY,
+    SCALAR,
+    WEAK,
+    Array,
+    Kind,
+    layout_of,
+    new_array,
+    read,
+    region_of,
+    write,
+)
+from functrans._array.cell import Cell, Ownership, PickedCell
+from functrans._array.layout import Layout, dense, layout_of_ndarray
+from functrans._array.operands import NUMBERS, plain, value_of
+from functrans._core import pytree
+from functrans._core.captures import Captures
+from functrans._core.dispatch import Level, Tensor, ensure_alive, inside_transform
+from functrans._core.errors import CapturedStateError, FuncTransError, SharedWriteError
+from functrans._core.snapshot import is_frozen
+from functrans._core.spec import NDArray, Shape, Value
+
+
+def is_array(leaf: Any) -> bool:
+    """Whether a leaf is an array of numbers, as opposed to a scalar or anything else."""
+    if type(leaf) is Array:
+        return leaf._kind not in (SCALAR, WEAK)
+    return isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc"
+
+
+def is_numeric(leaf: Any) -> bool:
+    return (
+        type(leaf) in (Array, bool, *NUMBERS)
+        or isinstance(leaf, np.number | np.bool_)
+        or is_array(leaf)
+    )
+
+
+def kind_of(leaf: Any) -> Kind:
+    if type(leaf) is Array:
+        return leaf._kind if leaf._kind in (SCALAR, WEAK) else ARRAY
+    return WEAK if type(leaf) in NUMBERS else ARRAY if isinstance(leaf, np.ndarray) else SCALAR
+
+
+def entry_value(leaf: Any) -> Value:
+    """A numeric leaf's value. For an ndarray, that is the caller's own memory."""
+    if type(leaf) is Array:
+        return ensure_alive(read(leaf))
+    return plain(leaf) if isinstance(leaf, np.ndarray) else value_of(leaf)
+
+
+def entry_layout(leaf: Any) -> Layout:
+    """An array leaf's layout within its storage."""
+    if type(leaf) is Array:
+        return layout_of(leaf)
+    return layout_of_ndarray(leaf, locate(leaf)[1] // leaf.itemsize)
+
+
+class Admitted(NamedTuple):
+    """An array argument, as the function sees it."""
+
+    cell: Cell
+    layout: Layout
+    source_version: int
+
+
+def _version(source: Any) -> int:
+    return source._cell.version if type(source) is Array and source._cell is not None else 0
+
+
+class Boundary:
+    """One call of a transformed function.
+
+    With ``aliased`` set, arguments that overlap see each other's writes, as in NumPy. Without it
+    each is a variable of its own, and a write to one that overlaps another is refused.
+    """
+
+    def __init__(
+        self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any], aliased: bool = False
+    ) -> None:
+        self.name, self.aliased = name, aliased
+        self._given = [*args, *kwargs.values()]
+        self._keywords = list(kwargs)
+        self.leaves, self.structure = pytree.flatten((tuple(args), dict(kwargs)))
+        self.trees = [tree for group in self.structure.children() for tree in group.children()]
+        ends = itertools.accumulate((tree.num_leaves for tree in self.trees), initial=0)
+        self.spans = list(itertools.starmap(range, itertools.pairwise(ends)))
+        self.admitted: dict[int, Admitted] = {}
+        self._inner = list(self.leaves)
+
+    def leaf_name(self, position: int) -> str:
+        groups = zip(self.structure.children(), ("args", "kwargs"), strict=True)
+        return [name for group, root in groups for name in pytree.leaf_names(group, root)][position]
+
+    def admit(
+        self, position: int, value: Value, layout: Layout | None = None, refusal: str = ""
+    ) -> None:
+        """Have the function see ``value`` for a leaf. ``refusal`` says why not to write to it."""
+        source = self.leaves[position]
+        if layout is None and (kind := kind_of(source)) is not ARRAY:
+            self._inner[position] = (
+                Array(value, None, kind) if isinstance(value, Tensor) else source
+            )
+            return
+        layout = (layout or entry_layout(source)).addressable()
+        cell = Cell(value, layout, Level.newest, storage_of(source) if is_array(source) else 0)
+        if type(value) is np.ndarray and type(source) is not Array and not is_frozen(value):
+            cell.ownership = Ownership.BORROWED
+        cell.before_first_write = functools.partial(self._first_write, position, refusal)
+        self.admitted[position] = Admitted(cell, layout, _version(source))
+        self._inner[position] = region_of(cell, layout)
+
+    def admit_scalar(self, position: int, value: Value, kind: Kind = SCALAR) -> None:
+        self._inner[position] = Array(value, None, kind)
+
+    def admit_rest(self, refusal: str = "") -> None:
+        """Pass the remaining arrays in as they are, but behind cells."""
+        for position, leaf in enumerate(self.leaves):
+            if self._inner[position] is leaf and is_array(leaf):
+                self.admit(position, entry_value(leaf), refusal=refusal)
+
+    def call(self, function: Callable[..., Any], level: Level | None = None) -> Any:
+        rebuilt = {
+            index: tree.unflatten(self._inner[span.start : span.stop])
+            for index, (tree, span) in enumerate(zip(self.trees, self.spans, strict=True))
+            if self.aliased or any(self._inner[i] is not self.leaves[i] for i in span)
+        }
+        passed = [rebuilt.get(index, given) for index, given in enumerate(self._given)]
+        count = len(passed) - len(self._keywords)
+        try:
+            out = function(
+                *passed[:count], **dict(zip(self._keywords, passed[count:], strict=True))
+            )
+        except (ValueError, TypeError, IndexError) as error:
+            if isinstance(error.__cause__, FuncTransError):  # NumPy wrapped our refusal
+                raise error.__cause__ from None
+            raise
+        finally:
+            for admitted in self.admitted.values():
+                admitted.cell.before_first_write = None  # which breaks a reference cycle
+        if level is not None and level.hidden_refusal is not None:
+            raise level.hidden_refusal
+        self._refuse_lost_rebinding(rebuilt)
+        self._refuse_second_routes(function)
+        return out
+
+    def writes(self) -> dict[int, Value]:
+        """The final value of each argument that was written to."""
+        return {
+            position: cell.read(layout)
+            for position, (cell, layout, _) in self.admitted.items()
+            if cell.version and layout.writeable
+        }
+
+    def overlapping(self, position: int) -> list[int]:
+        return overlapping(self.leaves, position)
+
+    def _first_write(self, position: int, refusal: str) -> None:
+        if refusal:
+            raise SharedWriteError(
+                f"the function wrote to {self.leaf_name(position)}, {refusal}.",
+                "Write to a copy made inside the function, and return that.",
+            )
+        if not (others := self.overlapping(position)):
+            return
+        group = [position, *others]
+        for member in group:  # it grows as we go
+            group += [other for other in self.overlapping(member) if other not in group]
+        if not self.aliased or not all(self._can_merge(position, other) for other in group):
+            raise SharedWriteError(
+                f"the function wrote to {self.leaf_name(position)}, which overlaps "
+                f"{self.leaf_name(others[0])}, but {self.name} keeps the two apart.",
+                "Pass a copy of one of them.",
+            )
+        self._merge([self.admitted[member] for member in group])
+
+    def _can_merge(self, position: int, other: int) -> bool:
+        a, b = self.leaves[position], self.leaves[other]
+        if other not in self.admitted or a.dtype != b.dtype or storage_of(a) != storage_of(b):
+            return False
+        if type(b) is Array:
+            return b._kind is ARRAY and type(b._cell) is not PickedCell and layout_of(b).is_nested()
+        aligned = not any(n % b.itemsize for n in (locate(b)[1], *b.strides))
+        return aligned and entry_layout(b).is_nested()
+
+    @staticmethod
+    def _merge(group: list[Admitted]) -> None:
+        """Turn the cells of overlapping arguments into one, which spans them all."""
+        spans = [member.layout.span for member in group]
+        low, high = min(span.start for span in spans), max(span.stop for span in spans)
+        first = group[0].cell
+        whole = Layout(low, (high - low,), (1,))
+        merged = Cell(np.zeros(high - low, first.dtype), whole, first.birth, first.storage)
+        for cell, layout, _ in group:
+            merged.write(layout, cell.read(layout))
+            merged.layout_chose_aliasing |= cell.layout_chose_aliasing
+        for member in group:
+            member.cell.__dict__ = merged.__dict__  # views made so far hold on to the old cells
+
+    def _refuse_lost_rebinding(self, rebuilt: dict[int, Any]) -> None:
+        for index, passed in rebuilt.items():
+            if self.trees[index].is_leaf():
+                continue
+            now, span = pytree.flatten(passed), self.spans[index]
+            before = self._inner[span.start : span.stop]
+            if now[1] != self.trees[index] or not all(map(operator.is_, now[0], before)):
+                raise CapturedStateError(
+                    f"the function changed an item or attribute of a {type(passed).__name__} "
+                    f"argument, but {self.name} passed it a copy, so the caller would not see it.",
+                    "Update arrays in place (x[...] = new), or build and return a new container.",
+                )
+
+    def _refuse_second_routes(self, function: Callable[..., Any]) -> None:
+        """Refuse an argument that was written through one name and is reachable by another."""
+        written = [position for position, entry in self.admitted.items() if entry.cell.version]
+        shared = [
+            p for p, a in self.admitted.items() if _version(self.leaves[p]) != a.source_version
+        ]
+        if written and not shared:
+            opaque = [leaf for leaf in self.leaves if not is_numeric(leaf)]
+            found = Captures(function, opaque)
+            reachable = [*found.traced, *(array for _, array in found.arrays)]
+            shared = [
+                p for p in written if any(shares_memory(self.leaves[p], x) for x in reachable)
+            ]
+        if shared:
+            raise SharedWriteError(
+                f"{self.leaf_name(shared[0])} was written to, and the function also reaches its "
+                f"memory through a closure, global or attribute, which {self.name} keeps apart.",
+                "Use the argument alone, or pass a copy.",
+            )
+
+
+def overlapping(leaves: Sequence[Any], position: int) -> list[int]:
+    """The positions of the other leaves that share memory with one."""
+    return [
+        other
+        for other, leaf in enumerate(leaves)
+        if other != position and shares_memory(leaves[position], leaf)
+    ]
+
+
+class Exit:
+    """Hands values to the caller. No two that it returns share memory, nor any with an argument."""
+
+    def __init__(self, arguments: Iterable[Any], copy_all: bool = False) -> None:
+        self._taken = {locate(x)[0] for x in arguments if type(x) is not Array and is_array(x)}
+        self._copy_all = copy_all
+        self._nested = inside_transform()
+
+    def __call__(self, value: Value, kind: Kind = ARRAY, order: Shape | None = None) -> Any:
+        if isinstance(value, Tensor):
+            layout = dense(value.shape, order) if order and kind is ARRAY else None
+            return Array(ensure_alive(value), layout, kind)
+        if kind is not ARRAY:
+            return value.item() if kind is WEAK else value[()]
+        array = self._own(value, order)
+        return new_array(array, order) if self._nested else array
+
+    def like(self, leaf: Any, value: Value) -> Any:
+        """A value, as the same kind of thing as ``leaf`` and in its axis order."""
+        if kind_of(leaf) is not ARRAY:
+            return self(value, SCALAR)
+        return self(value, ARRAY, entry_layout(leaf).order if value.ndim > 1 else None)
+
+    def write_back(self, leaves: Sequence[Any], writes: Mapping[int, Value]) -> None:
+        # One argument's new value may be a view of another's old one, so detach them all first.
+        values = [
+            value if isinstance(value, Tensor) or not value.shape else self._detach(value)
+            for value in writes.values()
+        ]
+        for position, value in zip(writes, values, strict=True):
+            if type(leaves[position]) is not Array and isinstance(value, Tensor):
+                raise SharedWriteError(
+                    f"a value traced by {value.level.name} was written to an argument "
+                    "that is a plain NumPy array, which cannot hold it.",
+                    "Make that array with functrans.numpy, or pass it to the outer transform.",
+                )
+        for position, value in zip(writes, values, strict=True):
+            if type(leaves[position]) is Array:
+                write(leaves[position], value)
+            else:
+                leaves[position][...] = value
+
+    def _detach(self, value: NDArray) -> NDArray:
+        return value.copy() if locate(value)[0] in self._taken else value
+
+    def _own(self, value: Value, order: Shape | None) -> NDArray:
+        if type(value) is not np.ndarray:
+            return np.array(value)
+        packed = value.transpose(order) if order else value
+        owner = value if value.base is None else value.base
+        if (
+            self._copy_all
+            or not (packed.flags.c_contiguous and packed.flags.writeable)
+            or type(owner) is not np.ndarray
+            or owner.base is not None
+            or owner.nbytes != value.nbytes
+            or id(owner) in self._taken
+        ):
+            packed = packed.copy()
+            return packed.transpose(np.argsort(order)) if order else packed
+        self._taken.add(id(owner))
+        return value

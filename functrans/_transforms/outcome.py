@@ -1,0 +1,200 @@
+"""Splits what a call did into pure values, and a recipe that turns such values back into effects.
+
+The recipe writes to the arguments, and rebuilds each result as the view or new array that it was.
+``functionalize`` follows it once, and a graph follows it on every call.
+"""
+
+import collections
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from functrans._array.access import Access, plan
+from functrans._array.array import (
+    ARRAY,
+    IMAG,
+    REAL,
+    Array,
+    Kind,
+    cell_of,
+    layout_of,
+    view,
+)
+from functrans._array.cell import Cell, PickedCell, note_layout_mattered
+from functrans._array.indexing import select
+from functrans._array.layout import Layout, shadow
+from functrans._array.operands import value_of
+from functrans._core import pytree
+from functrans._core.dispatch import Tensor, ensure_alive
+from functrans._core.spec import Shape, Value
+from functrans._transforms.boundary import Boundary, Exit, entry_layout, is_array, kind_of
+
+
+class Constant(NamedTuple):
+    """A leaf that is no array, and is returned as it is."""
+
+    leaf: Any
+
+
+class Fresh(NamedTuple):
+    """A result that shares memory with nothing else."""
+
+    index: int  # type: ignore[assignment]
+    kind: Kind
+    order: Shape | None = None
+    writeable: bool = True
+
+
+class View(NamedTuple):
+    """A result that is a region of an argument, or of a value that other results view too."""
+
+    owner: int | Fresh  # an int is the position of an argument
+    base: Layout
+    region: Layout
+    kind: Kind
+    access: Access | None  # the way to the region, if it is the same under any strides
+
+
+class PickedView(NamedTuple):
+    """A region of an argument, moved by traced integers that are among the values."""
+
+    view: View
+    steps: tuple[tuple[int, int, int], ...]  # the index of each integer, its length and its stride
+    otherwise: Fresh  # the result where those integers are themselves traced by the caller
+
+
+class Outcome:
+    """The recipe. ``values`` are what it was made from, and what ``finish`` needs again."""
+
+    def __init__(
+        self, boundary: Boundary, out: Any, values: list[Value], write_back: bool = True
+    ) -> None:
+        self._values = values
+        self._arguments = {id(a.cell): (p, a.layout) for p, a in boundary.admitted.items()}
+        written = boundary.writes()
+        self.writes = {p: self._add(value) for p, value in written.items()} if write_back else {}
+        for position in written.keys() - self.writes.keys():
+            del self._arguments[id(boundary.admitted[position].cell)]
+        leaves, self.structure = pytree.flatten(out)
+        cells = [cell_of(leaf) for leaf in leaves if type(leaf) is Array and is_array(leaf)]
+        self._uses = collections.Counter(cells)
+        self._owners: dict[Cell, tuple[Fresh, Layout]] = {}
+        self.leaves = [self._describe(leaf, boundary) for leaf in leaves]
+        del self._values, self._arguments, self._uses, self._owners
+
+    def _add(self, value: Value) -> int:
+        self._values.append(ensure_alive(value))
+        return len(self._values) - 1
+
+    def _fresh(self, leaf: Any) -> Fresh:
+        index = self._add(value_of(leaf))
+        if not is_array(leaf):
+            return Fresh(index, kind_of(leaf))
+        layout = entry_layout(leaf)
+        in_c_order = layout.select([a for a, n in enumerate(layout.shape) if n > 1]).order
+        order = None if in_c_order == tuple(sorted(in_c_order)) else layout.order
+        return Fresh(index, ARRAY, order, layout.writeable)
+
+    def _describe(self, leaf: Any, boundary: Boundary) -> Constant | Fresh | View | PickedView:
+        if type(leaf) is not Array:
+            return self._fresh(leaf) if is_array(leaf) else Constant(leaf)
+        if not is_array(leaf):
+            return self._fresh(leaf)
+        cell, region = cell_of(leaf), layout_of(leaf)
+        is_shared = self._uses[cell] > 1 or id(cell.root) in self._arguments
+        if is_shared and cell.root.layout_chose_aliasing:
+            note_layout_mattered()
+        if not region.size:
+            return self._fresh(leaf)
+        if id(cell.root) in self._arguments:
+            return self._argument_view(leaf, boundary)
+        if not is_shared or type(cell) is PickedCell:
+            return self._fresh(leaf)
+        if cell not in self._owners:
+            base = cell.layout._replace(writeable=True)
+            if not base.select(base.order).is_contiguous():
+                return self._fresh(leaf)
+            self._owners[cell] = Fresh(self._add(cell.read(base)), ARRAY, base.order), base
+        return View(*self._owners[cell], region, leaf._kind, None)
+
+    def _argument_view(self, leaf: Array, boundary: Boundary) -> Fresh | View | PickedView:
+        cell, region = cell_of(leaf), layout_of(leaf)
+        position, base = self._arguments[id(cell.root)]
+        access = plan(base, region) if type(cell) is Cell else None
+        if access and access.base == base and _long_axes(access.box) == _long_axes(access.distinct):
+            return View(position, base, region, leaf._kind, access)
+        source = boundary.leaves[position]
+        if is_array(source) and not _has_true_strides(source, base):
+            return self._fresh(leaf)
+        note_layout_mattered()
+        found, steps = View(position, base, region, leaf._kind, None), []
+        while isinstance(cell, PickedCell):
+            within, axes, indices = cell.place
+            for axis, index in zip(axes, indices, strict=True):
+                steps.append((self._add(index), within.shape[axis], within.strides[axis]))
+            cell = cell.parent
+        return PickedView(found, tuple(steps), self._fresh(leaf)) if steps else found
+
+    def finish(self, arguments: Sequence[Any], values: Sequence[Value], leave: Exit) -> Any:
+        """Do to these arguments what the call did to its own, and return what it returned."""
+        made: dict[int, Any] = {}
+
+        def build(leaf: Any) -> Any:
+            if type(leaf) is Fresh:
+                if leaf.index not in made:
+                    made[leaf.index] = leave(values[leaf.index], leaf.kind, leaf.order)
+                    if not leaf.writeable:
+                        made[leaf.index].setflags(write=False)
+                return made[leaf.index]
+            if type(leaf) is View:
+                owner = arguments[leaf.owner] if type(leaf.owner) is int else build(leaf.owner)
+                return _rebuild(leaf, owner)
+            if type(leaf) is PickedView:
+                if any(isinstance(values[index], Tensor) for index, _, _ in leaf.steps):
+                    return build(leaf.otherwise)
+                shift = sum(int(values[index]) % n * stride for index, n, stride in leaf.steps)
+                region = leaf.view.region
+                return build(
+                    leaf.view._replace(region=region._replace(offset=region.offset + shift))
+                )
+            return leaf.leaf
+
+        out = self.structure.unflatten([build(leaf) for leaf in self.leaves])
+        if self.writes:
+            leave.write_back(arguments, {p: values[index] for p, index in self.writes.items()})
+        return out
+
+
+def _long_axes(shape: Shape) -> list[int]:
+    return [n for n in shape if n != 1]
+
+
+def _has_true_strides(source: Any, layout: Layout) -> bool:
+    if type(source) is Array:
+        return layout_of(source).strides == layout.strides
+    return bool(source.strides == tuple(stride * source.itemsize for stride in layout.strides))
+
+
+def _rebuild(leaf: View, owner: Any) -> Any:
+    base, region, access = leaf.base, leaf.region, leaf.access
+    traced = type(owner) is Array
+    unit = 1 if traced else owner.itemsize
+    actual = layout_of(owner) if traced else Layout(0, owner.shape, owner.strides)
+    if region == base:
+        rebuilt = owner
+    else:
+        if access is None:
+            offset = actual.offset + unit * (region.offset - base.offset)
+            layout: Any = Layout(offset, region.shape, tuple(unit * s for s in region.strides))
+        else:
+            layout = select(actual, access.key).region.select(access.axes)
+            layout = layout.reshaped(access.distinct).broadcast(access.shape)
+        rebuilt = (
+            view(owner, layout._replace(writeable=actual.writeable))
+            if traced
+            else shadow(owner, *layout[:3])
+        )
+        if base.writeable and not region.writeable:
+            rebuilt.setflags(write=False)
+    return {REAL: np.real, IMAG: np.imag}[leaf.kind](rebuilt) if leaf.kind is not ARRAY else rebuilt

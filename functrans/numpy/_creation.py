@@ -1,0 +1,143 @@
+"""Functions that make arrays. Those that take no array, such as ``zeros``, are NumPy's own."""
+
+from typing import Any
+
+import numpy as np
+
+from functrans._array import views
+from functrans._array.array import Array, new_array
+from functrans._array.operands import as_array, fit, supported, value_of
+from functrans._array.registry import IMPLEMENTATIONS, implements
+from functrans._core.spec import Shape
+from functrans._ops.shapes import broadcast
+
+
+def _shape(shape: Any) -> Shape:
+    return np.broadcast_to(0, shape).shape
+
+
+@implements(np.array)
+def array(
+    object: Any,
+    dtype: Any = None,
+    *,
+    copy: bool | None = True,
+    order: str | None = "K",
+    subok: bool = False,
+    ndmin: int = 0,
+    like: Any = None,
+) -> Any:
+    target = None if dtype is None else supported(dtype)
+    if type(object) is Array and not views.is_scalar(object):
+        made = views.astype(
+            object, object.dtype if target is None else target, order or "K", copy=bool(copy)
+        )
+    else:
+        made = Array(value_of(object, target))
+        made = made.copy("F") if order in ("F", "f") else made
+    if copy is False and made is not object:
+        raise ValueError("Unable to avoid copy while creating an array as requested.")
+    return made[(None,) * (ndmin - made.ndim)] if ndmin > made.ndim else made
+
+
+@implements(np.asarray, np.asanyarray)
+def asarray(
+    a: Any,
+    dtype: Any = None,
+    order: Any = None,
+    *,
+    device: Any = None,
+    copy: Any = None,
+    like: Any = None,
+) -> Any:
+    return array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.ascontiguousarray)
+def ascontiguousarray(a: Any, dtype: Any = None, *, like: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="C", ndmin=1)
+
+
+@implements(np.asfortranarray)
+def asfortranarray(a: Any, dtype: Any = None, *, like: Any = None) -> Any:
+    return array(a, dtype, copy=None, order="F", ndmin=1)
+
+
+@implements(np.copy)
+def copy(a: Any, order: str = "K", subok: bool = False) -> Any:
+    return array(a, order=order)
+
+
+@implements(np.astype)
+def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    return views.astype(x, dtype, copy=copy)
+
+
+@implements(np.full)
+def full(
+    shape: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "C",
+    *,
+    device: Any = None,
+    like: Any = None,
+) -> Array:
+    shape = _shape(shape)
+    value = value_of(fill_value, None if dtype is None else supported(dtype))
+    axes = tuple(reversed(range(len(shape)))) if order in ("F", "f") else None
+    return new_array(broadcast(fit(value, shape), shape), axes)
+
+
+@implements(np.full_like)
+def full_like(
+    a: Any,
+    fill_value: Any,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Array:
+    model = as_array(a)
+    shape = model.shape if shape is None else _shape(shape)
+    dtype = model.dtype if dtype is None else dtype
+    if len(shape) != model.ndim:
+        is_fortran = order == "F" or (order == "A" and views.order_for(model, order))
+        return full(shape, fill_value, dtype, "F" if is_fortran else "C")
+    return new_array(value_of(full(shape, fill_value, dtype)), views.order_for(model, order))
+
+
+def _filled_like(number: int) -> Any:
+    def create(
+        a: Any,
+        dtype: Any = None,
+        order: str = "K",
+        subok: bool = True,
+        shape: Any = None,
+        *,
+        device: Any = None,
+    ) -> Array:
+        return full_like(a, number, dtype, order, subok, shape)
+
+    return create
+
+
+# An "empty" array holds zeros, so that a graph never keeps a constant of leftover memory.
+implements(np.zeros_like, np.empty_like)(_filled_like(0))
+implements(np.ones_like)(_filled_like(1))
+
+
+def _from_sizes(function: Any) -> Any:
+    """A constructor whose arguments are sizes: reached with ``like=``, or with a traced size."""
+
+    def create(*args: Any, like: Any = None, **kwargs: Any) -> Any:
+        return as_array(function(*args, **kwargs))
+
+    return create
+
+
+for _function in (np.zeros, np.ones, np.eye, np.identity, np.tri):
+    IMPLEMENTATIONS[_function] = _from_sizes(_function)
+IMPLEMENTATIONS[np.empty] = IMPLEMENTATIONS[np.zeros]

@@ -1,0 +1,107 @@
+"""Inverses, determinants and chained products."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from functrans._array.array import Array, result
+from functrans._array.operands import as_array, value_of
+from functrans._array.registry import implements
+from functrans._core.spec import DType, Value
+from functrans._ops import linalg, shapes
+from functrans.numpy._products import dot, order_of_stack
+
+SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
+
+
+def lapack_dtype(*arrays: Array) -> DType:
+    if any(x.dtype == np.float16 for x in arrays):
+        raise TypeError("array type float16 is unsupported in linalg")
+    return np.result_type(*(x.dtype if x.dtype.kind in "fc" else np.float64 for x in arrays))
+
+
+def square(a: Array, dtype: DType | None = None) -> Value:
+    """A stack of square matrices in a dtype that LAPACK takes."""
+    if a.ndim < 2:
+        raise np.linalg.LinAlgError(
+            f"{a.ndim}-dimensional array given. Array must be at least two-dimensional"
+        )
+    if a.shape[-1] != a.shape[-2]:
+        raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+    return value_of(a, lapack_dtype(a) if dtype is None else dtype)
+
+
+def per_matrix_result(value: Value, a: Array) -> Any:
+    """The result for each matrix of a stack, laid out as NumPy's would be."""
+    return result(value, order_of_stack(value.ndim, value.ndim - a.ndim + 2, (a, 2)))
+
+
+@implements(np.linalg.inv)
+def inv(a: Any) -> Any:
+    a = as_array(a)
+    return per_matrix_result(linalg.inv(square(a)), a)
+
+
+@implements(np.linalg.det)
+def det(a: Any) -> Any:
+    a = as_array(a)
+    return per_matrix_result(linalg.det(square(a)), a)
+
+
+@implements(np.linalg.slogdet)
+def slogdet(a: Any) -> Any:
+    a = as_array(a)
+    return SlogdetResult(*(per_matrix_result(x, a) for x in linalg.slogdet(square(a))))
+
+
+@implements(np.linalg.solve)
+def solve(a: Any, b: Any) -> Any:
+    a, b = as_array(a), as_array(b)
+    dtype, rank = lapack_dtype(a, b), min(b.ndim, 2)
+    matrix, columns = square(a, dtype), value_of(b, dtype)
+    if not rank or b.shape[-rank] != a.shape[-1]:
+        raise ValueError(
+            f"solve: shapes {a.shape} and {b.shape} have a mismatch in their core dimension"
+        )
+    np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    solution = linalg.solve(matrix, linalg.as_column(columns) if rank == 1 else columns)
+    solution = shapes.reshape(solution, solution.shape[:-1]) if rank == 1 else solution
+    return result(solution, order_of_stack(solution.ndim, rank, (a, 2), (b, rank)))
+
+
+@implements(np.linalg.multi_dot)
+def multi_dot(arrays: Any, *, out: Any = None) -> Any:
+    factors = [as_array(x) for x in arrays]
+    if len(factors) < 2:
+        raise ValueError("Expecting at least two arrays.")
+    if len(factors) == 2:
+        return dot(factors[0], factors[1], out)
+    for x in (*factors[1:-1], *(end for end in (factors[0], factors[-1]) if end.ndim != 1)):
+        if x.ndim != 2:
+            raise np.linalg.LinAlgError(
+                f"{x.ndim}-dimensional array given. Array must be two-dimensional"
+            )
+    first, last = factors[0], factors[-1]
+    sizes = [len(first) if first.ndim == 2 else 1, *map(len, factors[1:])]
+    sizes.append(last.shape[1] if last.ndim == 2 else 1)
+
+    @functools.cache
+    def cheapest(start: int, stop: int) -> tuple[int, int]:
+        """The cost of a run of factors, and where best to split it."""
+        costs = (
+            (
+                cheapest(start, cut)[0]
+                + cheapest(cut, stop)[0]
+                + sizes[start] * sizes[cut] * sizes[stop],
+                cut,
+            )
+            for cut in range(start + 1, stop)
+        )
+        return min(costs, default=(0, start))
+
+    def product(start: int, stop: int, out: Any = None) -> Any:
+        cut = cheapest(start, stop)[1]
+        return factors[start] if cut == start else dot(product(start, cut), product(cut, stop), out)
+
+    return product(0, len(factors), out)

@@ -1,0 +1,47 @@
+"""Fills a module of ours with the names of one of NumPy's."""
+
+import functools
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from functrans._array.constants import adopt
+from functrans._array.operands import has_array
+from functrans._array.registry import call
+
+_UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
+
+
+def traceable(function: Any, module: str) -> Callable[..., Any]:
+    """NumPy's function, made to see traced values inside lists and to return Arrays."""
+
+    @functools.wraps(function, updated=())
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        if has_array(args) or (kwargs and has_array(kwargs)):
+            return call(function, args, kwargs)
+        return adopt(function(*args, **kwargs), (args, kwargs))
+
+    wrapper.__module__ = module
+    if isinstance(function, np.ufunc):
+        wrapper.__qualname__ = function.__name__
+        for name in ("nin", "nout", "nargs", "identity", "signature", "types"):
+            setattr(wrapper, name, getattr(function, name))
+        for name in _UFUNC_METHODS:
+            setattr(wrapper, name, traceable(getattr(function, name), module))
+    return wrapper
+
+
+def mirror(source: types.ModuleType, namespace: dict[str, Any]) -> tuple[list[str], Any]:
+    """The ``__all__`` and ``__getattr__`` of a module that stands in for ``source``."""
+    wrappers: dict[int, Any] = {}  # so that aliases such as abs and absolute stay one function
+    public = [name for name in source.__all__ if not name.startswith("_")]
+    for name in public:
+        original = vars(source).get(name)
+        if name not in vars(source) or name in namespace or isinstance(original, types.ModuleType):
+            continue
+        if callable(original) and not isinstance(original, type) and hasattr(original, "__name__"):
+            original = wrappers.setdefault(id(original), traceable(original, namespace["__name__"]))
+        namespace[name] = original
+    return [name for name in public if name in namespace], functools.partial(getattr, source)

@@ -1,0 +1,177 @@
+"""Sums, extremes and moments."""
+
+import functools
+import math
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from functrans._array import views
+from functrans._array.array import result
+from functrans._array.operands import as_array, value_of
+from functrans._array.registry import IMPLEMENTATIONS, implements
+from functrans._array.ufunc_methods import NO_VALUE, accumulate, reduce
+from functrans._array.ufuncs import deliver
+from functrans._core.dispatch import Op
+from functrans._ops import reductions, shapes
+
+
+def _total(ufunc: np.ufunc) -> Any:
+    def total(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        keepdims: Any = NO_VALUE,
+        initial: Any = NO_VALUE,
+        where: Any = NO_VALUE,
+    ) -> Any:
+        return reduce(ufunc, a, axis, dtype, out, keepdims, initial, where)
+
+    return total
+
+
+def _extreme(ufunc: np.ufunc) -> Any:
+    def extreme(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = NO_VALUE,
+        initial: Any = NO_VALUE,
+        where: Any = NO_VALUE,
+    ) -> Any:
+        return reduce(ufunc, a, axis, None, out, keepdims, initial, where)
+
+    return extreme
+
+
+def _quantifier(ufunc: np.ufunc) -> Any:
+    def holds(
+        a: Any,
+        axis: Any = None,
+        out: Any = None,
+        keepdims: Any = NO_VALUE,
+        *,
+        where: Any = NO_VALUE,
+    ) -> Any:
+        return reduce(ufunc, a, axis, bool, out, keepdims, NO_VALUE, where)
+
+    return holds
+
+
+def _running(ufunc: np.ufunc) -> Any:
+    def running(a: Any, axis: Any = None, dtype: Any = None, out: Any = None) -> Any:
+        if axis is None or not np.ndim(a):
+            a, axis = views.flatten(as_array(a)), axis or 0
+        return accumulate(ufunc, a, axis, dtype, out)
+
+    return running
+
+
+def _position(op: Op) -> Any:
+    def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = NO_VALUE) -> Any:
+        value = value_of(a)
+        axes = range(value.ndim)
+        if axis is None or not value.shape:
+            found, axis = shapes.flatten(value), normalize_axis_index(axis or 0, 1)
+        else:
+            found, axis = value, normalize_axis_index(axis, value.ndim)
+            axes = range(axis, axis + 1)
+        if not found.shape[axis]:
+            raise ValueError(f"attempt to get {op.name} of an empty sequence")
+        found = op(found, axis=axis)
+        if keepdims and keepdims is not NO_VALUE:
+            found = shapes.reshape(found, reductions.kept_shape(value.shape, tuple(axes)))
+        return deliver(result(found), out)
+
+    return position
+
+
+sum = implements(np.sum)(_total(np.add))
+implements(np.prod)(_total(np.multiply))
+implements(np.max, np.amax)(_extreme(np.maximum))
+implements(np.min, np.amin)(_extreme(np.minimum))
+implements(np.any)(_quantifier(np.logical_or))
+implements(np.all)(_quantifier(np.logical_and))
+implements(np.cumsum)(_running(np.add))
+implements(np.cumprod)(_running(np.multiply))
+implements(np.argmax)(_position(reductions.argmax))
+implements(np.argmin)(_position(reductions.argmin))
+
+
+def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
+    """How many elements go into each result."""
+    if where is not NO_VALUE and where is not True:
+        return sum(views.broadcast_to(where, a.shape), axis, np.intp, keepdims=keepdims)
+    axes = range(a.ndim) if axis is None else normalize_axis_tuple(axis, a.ndim)
+    return math.prod(a.shape[axis] for axis in axes)
+
+
+def _divided(total: Any, count: Any) -> Any:
+    return np.divide(total, count).astype(total.dtype, copy=False)
+
+
+@implements(np.mean)
+def mean(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = NO_VALUE,
+    *,
+    where: Any = NO_VALUE,
+) -> Any:
+    array = as_array(a)
+    widened = dtype is None and array.dtype == np.float16
+    if dtype is None and (widened or array.dtype.kind in "biu"):
+        dtype = np.float32 if widened else np.float64
+    total = sum(array, axis, dtype, None, keepdims, NO_VALUE, where)
+    average = _divided(total, _count(array, axis, keepdims, where))
+    return deliver(average.astype(np.float16) if widened else average, out, "unsafe")
+
+
+@implements(np.var)
+def var(
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    ddof: Any = 0,
+    keepdims: Any = NO_VALUE,
+    *,
+    where: Any = NO_VALUE,
+    mean: Any = NO_VALUE,
+    correction: Any = NO_VALUE,
+) -> Any:
+    if correction is not NO_VALUE:
+        if ddof != 0:
+            raise ValueError("ddof and correction can't be provided simultaneously.")
+        ddof = correction
+    array = as_array(a)
+    if dtype is None and array.dtype.kind in "biu":
+        dtype = np.float64
+    if mean is NO_VALUE or mean is None:
+        total = sum(array, axis, dtype, None, True, NO_VALUE, where)
+        mean = _divided(total, _count(array, axis, True, where))
+    deviation = array - mean
+    squares = deviation.real**2 + deviation.imag**2 if deviation.dtype.kind == "c" else deviation**2
+    freedom = np.maximum(_count(array, axis, keepdims, where) - ddof, 0)
+    total = sum(squares, axis, dtype, None, keepdims, NO_VALUE, where)
+    return deliver(_divided(total, freedom), out, "unsafe")
+
+
+@implements(np.std)
+@functools.wraps(var, assigned=())
+def std(
+    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any
+) -> Any:
+    variance = var(a, axis, dtype, None, *args, **kwargs)
+    return deliver(np.sqrt(variance).astype(variance.dtype, copy=False), out, "unsafe")
+
+
+@implements(np.trace)
+def trace(
+    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+) -> Any:
+    return sum(IMPLEMENTATIONS[np.diagonal](a, offset, axis1, axis2), -1, dtype, out)

@@ -1,0 +1,121 @@
+"""Functions that choose, find and order elements."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index
+
+from functrans._array import views
+from functrans._array.array import Array, new_array, result
+from functrans._array.indexing import assign, true_positions
+from functrans._array.operands import as_array, promote, value_of
+from functrans._array.registry import implements
+from functrans._array.ufunc_methods import NO_VALUE
+from functrans._array.ufuncs import deliver, ufunc_order
+from functrans._ops import pointwise, shapes
+
+_BOOL = np.dtype(bool)
+
+
+@implements(np.where)
+def where(condition: Any, x: Any = NO_VALUE, y: Any = NO_VALUE, /) -> Any:
+    if x is NO_VALUE and y is NO_VALUE:
+        return nonzero(condition)
+    if x is NO_VALUE or y is NO_VALUE:
+        raise ValueError("either both or neither of x and y should be given")
+    values = [value_of(condition, _BOOL), *promote(x, y)]
+    order = ufunc_order([condition, x, y], values)
+    return new_array(pointwise.select(*values), order)
+
+
+@implements(np.nonzero)
+def nonzero(a: Any) -> tuple[Any, ...]:
+    mask = value_of(a, _BOOL)
+    if not mask.shape:
+        raise ValueError("Calling nonzero on 0d arrays is not allowed.")
+    # NumPy's results are the columns of one array.
+    return tuple(Array(shapes.stack(*true_positions(mask), axis=1)).T)
+
+
+@implements(np.clip)
+def clip(
+    a: Any,
+    a_min: Any = NO_VALUE,
+    a_max: Any = NO_VALUE,
+    out: Any = None,
+    *,
+    min: Any = NO_VALUE,
+    max: Any = NO_VALUE,
+    **kwargs: Any,
+) -> Any:
+    if (a_min is NO_VALUE) != (a_max is NO_VALUE):
+        raise TypeError("clip() needs both `a_min` and `a_max`, or neither")
+    if a_min is not NO_VALUE and (min is not NO_VALUE or max is not NO_VALUE):
+        raise ValueError("`min` and `max` cannot be passed together with `a_min` and `a_max`")
+    return _clip_method(a, *((min, max) if a_min is NO_VALUE else (a_min, a_max)), out, **kwargs)
+
+
+@implements(np.ndarray.clip, np._core.umath.clip)  # type: ignore[attr-defined]
+def _clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None, **kwargs: Any) -> Any:
+    array = as_array(a)
+    array = result(value_of(array)) if views.is_scalar(array) else array
+    if array.dtype.kind in "iu":  # a Python integer beyond the dtype's range is no bound
+        limits = np.iinfo(array.dtype)
+        min = None if type(min) is int and min <= limits.min else min
+        max = None if type(max) is int and max >= limits.max else max
+    steps = [
+        (f, x)
+        for f, x in ((np.maximum, min), (np.minimum, max))
+        if x is not None and x is not NO_VALUE
+    ]
+    if not steps:
+        return np.positive(array, out=out, **kwargs)
+    if len(steps) == 2:
+        array = np.maximum(array, min, dtype=kwargs.get("dtype"))
+    ufunc, bound = steps[-1]
+    return ufunc(array, bound, out=out, **kwargs)
+
+
+@implements(np.copyto)
+def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
+    source = (
+        np.result_type(dst, src) if src.__class__ in (int, float, complex) else as_array(src).dtype
+    )
+    if not np.can_cast(source, dst.dtype, casting):
+        raise TypeError(
+            f"Cannot cast {source!r} to {dst.dtype!r} according to the rule {casting!r}"
+        )
+    if type(dst) is Array and where is True:
+        assign(dst, src)
+    else:
+        deliver(Array(value_of(src, dst.dtype)), dst, "unsafe", where)
+
+
+@implements(np.ndarray.fill)
+def fill(array: Array, value: Any) -> None:
+    if np.ndim(value):
+        raise ValueError("setting an array element with a sequence.")
+    array[...] = value
+
+
+@implements(np.diff)
+def diff(
+    a: Any, n: int = 1, axis: int = -1, prepend: Any = NO_VALUE, append: Any = NO_VALUE
+) -> Any:
+    if n == 0:
+        return a
+    if n < 0:
+        raise ValueError(f"order must be non-negative but got {n}")
+    array: Any = as_array(a)
+    if not array.ndim:
+        raise ValueError("diff requires input that is at least one dimensional")
+    axis = normalize_axis_index(axis, array.ndim)
+    edge = (*array.shape[:axis], 1, *array.shape[axis + 1 :])
+    parts = [as_array(x) for x in (prepend, array, append) if x is not NO_VALUE]
+    if len(parts) > 1:
+        array = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
+    difference = np.not_equal if array.dtype.kind == "b" else np.subtract
+    later, earlier = shapes.along(axis, slice(1, None)), shapes.along(axis, slice(-1))
+    for _ in range(n):
+        array = difference(array[later], array[earlier])
+    return array

@@ -1,0 +1,237 @@
+"""Functions that rearrange, join and split arrays. Each is a view exactly where NumPy's is."""
+
+import itertools
+import operator
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
+
+from functrans._array import views
+from functrans._array.array import Array, layout_of, result, view
+from functrans._array.layout import Layout, order_of_result
+from functrans._array.operands import as_array, promotion_type, stand_in, supported, value_of
+from functrans._array.registry import IMPLEMENTATIONS, implements
+from functrans._array.ufuncs import deliver
+from functrans._core.spec import NDArray, Shape
+from functrans._ops import shapes
+
+
+def as_any_array(x: Any) -> Any:
+    """Like ``np.asanyarray``: a plain ndarray stays itself, so that views of it are real."""
+    if type(x) is Array:
+        return Array(value_of(x)) if views.is_scalar(x) else x
+    return x if isinstance(x, np.ndarray) else as_array(x)
+
+
+def _from_metadata(function: Any) -> Any:
+    return lambda a, *args, **kwargs: function(stand_in(as_array(a)), *args, **kwargs)
+
+
+for _function in (np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj):
+    IMPLEMENTATIONS[_function] = _from_metadata(_function)
+
+
+@implements(np.isscalar)
+def isscalar(element: Any) -> bool:
+    return bool(np.isscalar(element))
+
+
+@implements(np.result_type)
+def result_type(*arrays_and_dtypes: Any) -> Any:
+    return np.result_type(
+        *(promotion_type(x) if type(x) is Array else x for x in arrays_and_dtypes)
+    )
+
+
+@implements(np.swapaxes, np.ndarray.swapaxes)
+def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
+    axes = list(range(np.ndim(a)))
+    first, second = (normalize_axis_index(axis, len(axes)) for axis in (axis1, axis2))
+    axes[first], axes[second] = second, first
+    return views.transpose(a, axes)
+
+
+@implements(np.moveaxis)
+def moveaxis(a: Any, source: Any, destination: Any) -> Any:
+    # Giving each axis its own number as its length makes NumPy spell out the permutation.
+    numbered = np.broadcast_to(0, range(np.ndim(a)))
+    return views.transpose(a, np.moveaxis(numbered, source, destination).shape)
+
+
+@implements(np.expand_dims)
+def expand_dims(a: Any, axis: Any) -> Any:
+    array = as_any_array(a)
+    return views.reshape(array, np.expand_dims(stand_in(array), axis).shape)
+
+
+@implements(np.squeeze, np.ndarray.squeeze)
+def squeeze(a: Any, axis: Any = None) -> Any:
+    array = as_array(a)
+    shape = np.squeeze(stand_in(array), axis).shape
+    return array if shape == array.shape else views.reshape(array, shape)
+
+
+def _at_least(function: Any) -> Any:
+    def widen(*arys: Any) -> Any:
+        arrays = [as_any_array(x) for x in arys]
+        shapes = [function(stand_in(x)).shape for x in arrays]
+        out = [x if x.shape == s else x.reshape(s) for x, s in zip(arrays, shapes, strict=True)]
+        return out[0] if len(out) == 1 else tuple(out)
+
+    return widen
+
+
+atleast_1d, atleast_2d, atleast_3d = (
+    implements(function)(_at_least(function))
+    for function in (np.atleast_1d, np.atleast_2d, np.atleast_3d)
+)
+
+
+@implements(np.broadcast_arrays)
+def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
+    arrays = [as_any_array(x) for x in args]
+    shape = np.broadcast_shapes(*(x.shape for x in arrays))
+
+    def stretch(x: Any) -> Any:
+        if type(x) is not Array:
+            return np.broadcast_arrays(x, np.broadcast_to(0, shape))[0]
+        return x if x.shape == shape else view(x, layout_of(x).broadcast(shape))
+
+    return tuple(map(stretch, arrays))
+
+
+@implements(np.flip)
+def flip(m: Any, axis: Any = None) -> Any:
+    array = as_array(m)
+    axes = range(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
+    return array[tuple(slice(None, None, -1 if a in axes else 1) for a in range(array.ndim))]
+
+
+@implements(np.diagonal, np.ndarray.diagonal)
+def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
+    array = as_array(a)
+    length = np.diagonal(stand_in(array), offset, axis1, axis2).shape[-1]
+    layout, axes = layout_of(array), (axis1 % array.ndim, axis2 % array.ndim)
+    rest = layout.select([axis for axis in range(array.ndim) if axis not in axes])
+    down, across = (layout.strides[axis] for axis in axes)
+    start = layout.offset + (offset * across if offset > 0 else -offset * down) * (length > 0)
+    return view(array, Layout(start, (*rest.shape, length), (*rest.strides, down + across), False))
+
+
+@implements(np.diag)
+def diag(v: Any, k: int = 0) -> Any:
+    array = as_array(v)
+    if array.ndim == 2:
+        return diagonal(array, k)
+    if array.ndim != 1:
+        raise ValueError("Input must be 1- or 2-d.")
+    size = len(array) + abs(k)
+    matrix = as_array(np.zeros((size, size), array.dtype))
+    matrix[: size - k].reshape(-1)[(k if k >= 0 else -k * size) :: size + 1][: len(array)] = array
+    return matrix
+
+
+def _concatenated(*parts: NDArray, axis: int) -> NDArray:
+    return np.concatenate(parts, axis)
+
+
+def _stacked(*parts: NDArray, axis: int) -> NDArray:
+    return np.stack(parts, axis)
+
+
+def _join(
+    op: Any, model: Any, items: Sequence[Any], axis: int, out: Any, dtype: Any, casting: Any
+) -> Any:
+    arrays = [as_array(x) for x in items]
+    if dtype is not None and out is not None:
+        raise TypeError("only one of `out` and `dtype` may be given")
+    if dtype is None:
+        dtype = np.result_type(*{x.dtype for x in arrays}) if out is None else out.dtype
+    for source in {x.dtype for x in arrays}:
+        if not np.can_cast(source, dtype, casting):
+            raise TypeError(
+                f"Cannot cast {source!r} to {dtype!r} according to the rule {casting!r}"
+            )
+    value = op(*(value_of(x, supported(dtype)) for x in arrays), axis=axis)
+    if out is not None and out.shape != value.shape:
+        raise ValueError("Output array is the wrong shape")
+    order: Shape | None = None
+    if any(x._layout is not None and x.ndim > 1 for x in arrays):
+        layouts = [layout_of(x) for x in arrays]
+        spans = [x._replace(shape=tuple(n or 2 for n in x.shape)) for x in layouts]
+        order = order_of_result(model, *dict.fromkeys(spans), axis=axis)
+    return deliver(result(value, order), out)
+
+
+def _listed(arrays: Any) -> list[Any]:
+    if not hasattr(arrays, "__getitem__"):
+        raise TypeError("arrays to join must be passed as a sequence, such as a list or a tuple")
+    if not (items := list(arrays)):
+        raise ValueError("need at least one array to join")
+    return items
+
+
+@implements(np.concatenate)
+def concatenate(
+    arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    items = [as_array(x) for x in _listed(arrays)]
+    if axis is None:
+        items, axis = [views.flatten(x) for x in items], 0
+    if not items[0].ndim:
+        raise ValueError("zero-dimensional arrays cannot be concatenated")
+    axis = normalize_axis_index(axis, items[0].ndim)
+    if len({(x.ndim, x.shape[:axis] + x.shape[axis + 1 :]) for x in items}) > 1:
+        raise ValueError(
+            "all the input array dimensions except for the concatenation axis must match exactly, "
+            f"but the shapes are {[x.shape for x in items]}"
+        )
+    return _join(shapes.concatenate, _concatenated, items, axis, out, dtype, casting)
+
+
+@implements(np.stack)
+def stack(
+    arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
+) -> Any:
+    items = [as_array(x) for x in _listed(arrays)]
+    if len({x.shape for x in items}) > 1:
+        raise ValueError("all input arrays must have the same shape")
+    axis = normalize_axis_index(axis, items[0].ndim + 1)
+    return _join(shapes.stack, _stacked, items, axis, out, dtype, casting)
+
+
+@implements(np.vstack)
+def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    return concatenate([atleast_2d(x) for x in _listed(tup)], 0, dtype=dtype, casting=casting)
+
+
+@implements(np.hstack)
+def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    items = [atleast_1d(x) for x in _listed(tup)]
+    return concatenate(items, 0 if items[0].ndim == 1 else 1, dtype=dtype, casting=casting)
+
+
+@implements(np.column_stack)
+def column_stack(tup: Any) -> Any:
+    return concatenate([x if np.ndim(x) > 1 else atleast_2d(x).T for x in _listed(tup)], 1)
+
+
+@implements(np.array_split)
+def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    array = as_any_array(ary)
+    axis = normalize_axis_index(axis, array.ndim)
+    if np.ndim(indices_or_sections):
+        cuts = [0, *map(operator.index, indices_or_sections), array.shape[axis]]
+    else:
+        pieces = np.array_split(np.broadcast_to(0, array.shape[axis]), int(indices_or_sections))
+        cuts = list(itertools.accumulate(map(len, pieces), initial=0))
+    return [array[shapes.along(axis, slice(*ends))] for ends in itertools.pairwise(cuts)]
+
+
+@implements(np.split)
+def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
+    if not np.ndim(indices_or_sections) and np.shape(ary)[axis] % int(indices_or_sections):
+        raise ValueError("array split does not result in an equal division")
+    return array_split(ary, indices_or_sections, axis)

@@ -1,0 +1,13 @@
+"""``numpy.linalg``'s names."""
+
+from typing import TYPE_CHECKING
+
+import numpy as _numpy
+
+from functrans.numpy import _linalg  # noqa: F401
+from functrans.numpy._namespace import mirror as _mirror
+
+if TYPE_CHECKING:
+    from numpy.linalg import *  # noqa: F403
+else:
+    __all__, __getattr__ = _mirror(_numpy.linalg, globals())

@@ -1,0 +1,6 @@
+"""Pytrees: tuples, lists, dicts, namedtuples, dataclasses, None and registered classes."""
+
+from functrans._core.pytree import flatten, leaves, register, unflatten
+from functrans._core.pytree import map_leaves as map
+
+__all__ = ["flatten", "leaves", "map", "register", "unflatten"]
