@@ -1,0 +1,137 @@
+"""From LLVM IR to machine code, which lives for as long as some compiled program uses it.
+
+Every routine has the signature ``i32 (ptr arrays, ptr words)``. ``arrays`` points at the items of
+a Python tuple of ndarrays, so a call converts no pointers in Python and can release the GIL.
+"""
+
+import ctypes
+import functools
+import os
+import re
+import threading
+import weakref
+from collections.abc import Iterable
+from typing import Any
+
+import llvmlite.binding as llvm
+
+NAME = "@ROUTINE"  # what a routine's text calls itself
+_DATA_POINTER = object.__basicsize__  # an ndarray's first field after the object header
+_CALLS = re.compile(r"call (\w+) (@(?!ROUTINE)[\w.]+)\((.*)\)")
+
+_DRIVER = f"""
+define i32 {NAME}(ptr %first, ptr %end, ptr %tuple) {{
+entry:
+  %arrays = getelementptr i8, ptr %tuple, i64 {tuple.__basicsize__}
+  br label %test
+test:
+  %step = phi ptr [%first, %entry], [%next, %run]
+  %done = icmp eq ptr %step, %end
+  br i1 %done, label %succeed, label %run
+run:
+  %routine = load ptr, ptr %step
+  %length.at = getelementptr i64, ptr %step, i64 1
+  %length = load i64, ptr %length.at
+  %words = getelementptr i64, ptr %step, i64 2
+  %status = call i32 %routine(ptr %arrays, ptr %words)
+  %next = getelementptr i64, ptr %words, i64 %length
+  %fine = icmp eq i32 %status, 0
+  br i1 %fine, label %test, label %fail
+succeed:
+  ret i32 0
+fail:
+  ret i32 %status
+}}"""
+
+
+def word_lines(name: str, position: int) -> list[str]:
+    return [
+        f"{name}.at = getelementptr i64, ptr %words, i64 {position}",
+        f"{name} = load i64, ptr {name}.at",
+    ]
+
+
+def data_lines(name: str, array: int | str) -> list[str]:
+    """Lines that name the start of the data of one of the call's arrays."""
+    return [
+        f"{name}.item = getelementptr ptr, ptr %arrays, i64 {array}",
+        f"{name}.object = load ptr, ptr {name}.item",
+        f"{name}.field = getelementptr i8, ptr {name}.object, i64 {_DATA_POINTER}",
+        f"{name} = load ptr, ptr {name}.field",
+    ]
+
+
+def pointer_lines(name: str, position: int) -> list[str]:
+    """Lines that name the address of the region that two of the words describe."""
+    return [
+        *word_lines(f"{name}.array", position),
+        *word_lines(f"{name}.offset", position + 1),
+        *data_lines(f"{name}.data", f"{name}.array"),
+        f"{name} = getelementptr i8, ptr {name}.data, i64 {name}.offset",
+    ]
+
+
+class Code:
+    """A compiled routine, which keeps its engine, and so its memory, alive."""
+
+    def __init__(self, address: int, *owners: Any) -> None:
+        self.address, self._owners = address, owners
+
+
+_compiled: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
+_lock = threading.RLock()
+os.register_at_fork(
+    before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
+)
+
+
+@functools.cache
+def _host() -> tuple[Any, str, str]:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    return target, llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+
+
+def _declarations(text: str) -> Iterable[str]:
+    for result, name, count in {(r, n, a.count(",") + 1) for r, n, a in _CALLS.findall(text)}:
+        yield f"declare {result} {name}({', '.join([result] * count)}) nounwind willreturn memory(none)"
+
+
+def _compile(texts: list[str], optimise: bool) -> list[Code]:
+    target, cpu, features = _host()
+    machine = target.create_target_machine(cpu, features, opt=3 if optimise else 1, jit=True)
+    source = "\n".join(text.replace(NAME, f"@routine{n}") for n, text in enumerate(texts))
+    context = llvm.create_context()
+    module = llvm.parse_assembly("\n".join([*_declarations("\n".join(texts)), source]), context)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    if optimise:
+        builder = llvm.create_pass_builder(
+            machine, llvm.create_pipeline_tuning_options(speed_level=3)
+        )
+        builder.getModulePassManager().run(module, builder)
+    engine = llvm.create_mcjit_compiler(module, machine)
+    engine.finalize_object()
+    return [
+        Code(engine.get_function_address(f"routine{n}"), context, engine) for n in range(len(texts))
+    ]
+
+
+def machine_code(texts: Iterable[str], optimise: bool) -> dict[str, Code]:
+    """Compile routines, each distinct one once. Only loops repay LLVM's optimiser."""
+    with _lock:
+        known = {text: _compiled.get(text) for text in texts}
+        missing = [text for text, code in known.items() if code is None]
+        made = dict(zip(missing, _compile(missing, optimise) if missing else [], strict=True))
+        _compiled.update(made)
+        return {text: code or made[text] for text, code in known.items()}
+
+
+@functools.cache
+def driver() -> Any:
+    """The function that runs the routines of a table, from one address to another."""
+    code = machine_code([_DRIVER], optimise=False)[_DRIVER]
+    signature = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
+    function = signature(code.address)
+    function.code = code  # type: ignore[attr-defined]
+    return function

@@ -1,0 +1,251 @@
+"""The lowering table of pointwise ops. Each entry gives NumPy's special values.
+
+An op or a dtype that has no entry here runs its NumPy kernel instead.
+"""
+
+import functools
+import math
+import operator
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from functrans._compile.native.expressions import (
+    BOOL,
+    CONSTANT,
+    Expr,
+    binary,
+    call,
+    compare,
+    conversion,
+    is_native,
+    number,
+    register_type,
+    select,
+)
+from functrans._core.spec import DType
+
+Rule = Callable[..., Expr]
+
+_LIBRARY_CALL = 20  # what a call of the C library costs, in additions
+_C_NAMES = {
+    **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt")},
+    **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot", "nextafter")},
+    **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
+    "power": "pow",
+    "float_power": "pow",
+}
+_RELATIONS = {
+    "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt",
+    "greater_equal": "ge",
+}  # fmt: skip
+
+
+def _c_function(name: str, *operands: Expr) -> Expr:
+    suffix = "f" if operands[0].dtype.itemsize == 4 else ""
+    return call(name + suffix, *operands, cost=_LIBRARY_CALL)
+
+
+def _intrinsic(name: str, *operands: Expr) -> Expr:
+    bits = 8 * operands[0].dtype.itemsize
+    return call(f"llvm.{name}.f{bits}", *operands, cost=4 if name == "sqrt" else 1)
+
+
+def _like(value: float, x: Expr) -> Expr:
+    return number(value, x.dtype)
+
+
+def _same(x: Expr) -> Expr:
+    return x
+
+
+def _truth(x: Expr) -> Expr:
+    return x if x.dtype.kind == "b" else compare("ne", x, 0)
+
+
+def is_nan(x: Expr) -> Expr:
+    return compare("ne", x, x)
+
+
+def magnitude(x: Expr) -> Expr:
+    return _intrinsic("fabs", x)
+
+
+def _sign(x: Expr) -> Expr:
+    otherwise = select(is_nan(x), x, _like(0, x)) if x.dtype.kind == "f" else x
+    if x.dtype.kind != "u":
+        otherwise = select(compare("lt", x, 0), _like(-1, x), otherwise)
+    return select(compare("gt", x, 0), _like(1, x), otherwise)
+
+
+def _extreme(relation: str, nan_wins: bool = True) -> Rule:
+    def choose(x: Expr, y: Expr) -> Expr:
+        first = compare(relation, x, y)
+        if x.dtype.kind == "f":
+            first |= is_nan(x if nan_wins else y)
+        return select(first, x, y)
+
+    return choose
+
+
+def _scale(seed: Expr, factor: Expr) -> Expr:
+    if seed.text is CONSTANT:
+        return seed if seed.payload == 0 else seed * factor
+    if factor.text is CONSTANT and np.isfinite(factor.payload):
+        return seed * factor
+    return select(compare("eq", seed, 0), seed, seed * factor)
+
+
+def _scale_either(x: Expr, y: Expr) -> Expr:
+    return y if y.is_number(0) else select(compare("eq", y, 0), y, _scale(x, y))
+
+
+def _float_divmod(x: Expr, y: Expr) -> tuple[Expr, Expr]:
+    """As Python and NumPy define it: the remainder takes the sign of the divisor."""
+    rest = binary("frem", x, y, cost=_LIBRARY_CALL)
+    wraps = _truth(rest) & (compare("lt", y, 0) ^ compare("lt", rest, 0))
+    quotient = (x - rest) / y - select(wraps, _like(1, x), _like(0, x))
+    whole = _intrinsic("floor", quotient)
+    whole = select(compare("gt", quotient - whole, 0.5), whole + _like(1, x), whole)
+    whole = select(_truth(quotient), whole, _intrinsic("copysign", _like(0, x), x / y))
+    rest = select(_truth(rest), select(wraps, rest + y, rest), _intrinsic("copysign", rest, y))
+    return select(_truth(y), whole, x / y), rest
+
+
+def _integer_divmod(x: Expr, y: Expr) -> tuple[Expr, Expr]:
+    """The processor traps on x // 0 and on the least integer // -1, so it is never asked."""
+    zero, one, signed = _like(0, x), _like(1, x), x.dtype.kind == "i"
+    by_zero = compare("eq", y, 0)
+    by_minus_one = compare("eq", y, -1) if signed else number(False, BOOL)
+    divisor = select(by_zero | by_minus_one, one, y)
+    quotient = binary("sdiv" if signed else "udiv", x, divisor, cost=8)
+    rest = x - quotient * divisor
+    if signed:
+        wraps = _truth(rest) & compare("lt", rest ^ y, 0)
+        quotient = select(by_minus_one, -x, select(wraps, quotient - one, quotient))
+        rest = select(wraps, rest + y, rest)
+    return select(by_zero, zero, quotient), rest
+
+
+def _shift(x: Expr, y: Expr, left: bool) -> Expr:
+    bits, signed = 8 * x.dtype.itemsize, x.dtype.kind == "i"
+    in_range = binary("icmp ult", y, _like(bits, y), BOOL)
+    if signed and not left:
+        return binary("ashr", x, select(in_range, y, _like(bits - 1, y)))
+    return select(in_range, binary("shl" if left else "lshr", x, y), _like(0, x))
+
+
+def _logaddexp(x: Expr, y: Expr) -> Expr:
+    tail = _c_function("log1p", _c_function("exp", -magnitude(x - y)))
+    return select(compare("eq", x, y), x + _like(math.log(2), x), _extreme("gt")(x, y) + tail)
+
+
+def _sign_bit(x: Expr) -> Expr:
+    return compare("lt", conversion("bitcast", x, np.dtype(f"i{x.dtype.itemsize}")), 0)
+
+
+def convert(x: Expr, dtype: DType) -> Expr:
+    """A cast. From floating point to integers, the value must be known to fit."""
+    source = x.dtype
+    if dtype.kind == "b":
+        return _truth(x)
+    if register_type(source) == register_type(dtype):
+        return x if source == dtype else conversion("bitcast", x, dtype)
+    widens = dtype.itemsize > source.itemsize or source.kind == "b"
+    if dtype.kind == "f":
+        integer = "sitofp" if source.kind == "i" else "uitofp"
+        instruction = integer if source.kind != "f" else "fpext" if widens else "fptrunc"
+    elif source.kind == "f":
+        instruction = "fptosi" if dtype.kind == "i" else "fptoui"
+    else:
+        instruction = "trunc" if not widens else "sext" if source.kind == "i" else "zext"
+    return conversion(instruction, x, dtype)
+
+
+def fits_integer(x: Expr, dtype: DType) -> Expr:
+    limits = np.iinfo(dtype)
+    return compare("gt", x, float(limits.min - 1)) & compare("lt", x, float(limits.max + 1))
+
+
+def small_power(x: Expr, exponent: int) -> Expr:
+    if exponent < 2:
+        return x if exponent else _like(1, x)
+    half = small_power(x, exponent // 2)
+    return half * half * x if exponent % 2 else half * half
+
+
+_EVERY_KIND: dict[str, Rule] = {
+    "add": operator.add,
+    "subtract": operator.sub,
+    "multiply": operator.mul,
+    "negative": operator.neg,
+    "positive": _same,
+    "conjugate": _same,
+    "square": lambda x: x * x,
+    "sign": _sign,
+    "maximum": _extreme("gt"),
+    "minimum": _extreme("lt"),
+    "fmax": _extreme("gt", nan_wins=False),
+    "fmin": _extreme("lt", nan_wins=False),
+    "where": select,
+    "isnan": is_nan,
+    "logical_and": lambda x, y: _truth(x) & _truth(y),
+    "logical_or": lambda x, y: _truth(x) | _truth(y),
+    "logical_xor": lambda x, y: _truth(x) ^ _truth(y),
+    "logical_not": lambda x: ~_truth(x),
+    **{name: functools.partial(compare, relation) for name, relation in _RELATIONS.items()},
+}
+_FLOATS: dict[str, Rule] = {
+    **_EVERY_KIND,
+    **{name: functools.partial(_c_function, c_name) for name, c_name in _C_NAMES.items()},
+    **{
+        name: functools.partial(_intrinsic, name)
+        for name in ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign")
+    },
+    **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (_like(math.pi, x) / _like(180, x))),
+    **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (_like(180, x) / _like(math.pi, x))),
+    "divide": operator.truediv,
+    "reciprocal": lambda x: _like(1, x) / x,
+    "absolute": magnitude,
+    "fmod": functools.partial(binary, "frem", cost=_LIBRARY_CALL),
+    "floor_divide": lambda x, y: _float_divmod(x, y)[0],
+    "remainder": lambda x, y: _float_divmod(x, y)[1],
+    "logaddexp": _logaddexp,
+    "isinf": lambda x: compare("eq", magnitude(x), math.inf),
+    "isfinite": lambda x: compare("lt", magnitude(x), math.inf),
+    "signbit": _sign_bit,
+    "scale": _scale,
+    "scale_either": _scale_either,
+}
+_INTEGERS: dict[str, Rule] = {
+    **_EVERY_KIND,
+    **dict.fromkeys(("floor", "ceil", "trunc"), _same),
+    "absolute": lambda x: select(compare("lt", x, 0), -x, x),
+    "floor_divide": lambda x, y: _integer_divmod(x, y)[0],
+    "remainder": lambda x, y: _integer_divmod(x, y)[1],
+    "bitwise_and": operator.and_,
+    "bitwise_or": operator.or_,
+    "bitwise_xor": operator.xor,
+    "invert": operator.invert,
+    "left_shift": functools.partial(_shift, left=True),
+    "right_shift": functools.partial(_shift, left=False),
+}
+
+
+def rule_for(name: str, operands: Sequence[DType], result: DType) -> Rule | None:
+    if not all(map(is_native, (*operands, result))):
+        return None
+    if name == "astype":
+        return functools.partial(convert, dtype=result)
+    if name != "where" and len(set(operands)) > 1:
+        return None
+    return (_FLOATS if operands[-1].kind == "f" else _INTEGERS).get(name)
+
+
+def power_rule(exponent: np.generic) -> Rule | None:
+    """A short cut for a constant exponent. NumPy takes the same ones at a half and at minus one."""
+    value = exponent.item()
+    if exponent.dtype.kind == "f" and value in (0.5, -1):
+        unary = _FLOATS["sqrt" if value == 0.5 else "reciprocal"]
+        return lambda x, y: unary(x)
+    return (lambda x, y: small_power(x, int(value))) if value in range(7) else None
