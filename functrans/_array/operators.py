@@ -10,7 +10,7 @@ import numpy as np
 from functrans._array.array import SCALAR, WEAK, Array, read, writable_cell
 from functrans._array.operands import NUMBERS, value_of
 from functrans._array.registry import IMPLEMENTATIONS, implements
-from functrans._array.ufuncs import COMPARISONS, apply, deliver
+from functrans._array.ufuncs import COMPARISONS, apply, deliver, deliver_exactly
 from functrans._core.errors import UnsupportedError
 from functrans._core.source import user_line
 from functrans._ops.control import check
@@ -56,8 +56,9 @@ def _python_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
     """An operator on Python numbers, which raises or widens where NumPy would not."""
     types = [x.__class__ for x in numbers]
     if ufunc in (np.divide, np.floor_divide, np.remainder):
-        error = functools.partial(ZeroDivisionError, "division by zero")
-        check(value_of(numbers[1] != 0), error=error)
+        _as_python(numbers[1] != 0, ZeroDivisionError, "division by zero")
+    if ufunc in (np.left_shift, np.right_shift) and float not in types and complex not in types:
+        _as_python(numbers[1] >= 0, ValueError, "negative shift count")
     if ufunc is np.power and types == [int, int] and numbers[1] < 0:
         return _python_arithmetic(ufunc, numbers[0] * 1.0, numbers[1])
     if ufunc is np.power and types[1] is float and types[0] is not complex:
@@ -66,6 +67,10 @@ def _python_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
         )
         _require(is_real, "a negative Python number was raised to a fractional power")
     out = apply(ufunc, *numbers)
+    if ufunc is np.power and out.dtype.kind != "i":
+        fine = np.isfinite(out) | ~np.isfinite(numbers[0]) | ~np.isfinite(numbers[1])
+        _as_python(fine | (numbers[0] != 0), ZeroDivisionError, "zero to a negative power")
+        _as_python(fine, OverflowError, "the result of ** is out of range")
     if out.dtype.kind == "i" and ufunc in (
         np.add,
         np.subtract,
@@ -80,6 +85,11 @@ def _python_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
     if type(out) is not Array:
         return out.item()
     return out if out.dtype.kind == "b" else Array(read(out), None, WEAK)
+
+
+def _as_python(holds: Any, error: type[Exception], message: str) -> None:
+    """Raise what Python would, unless a condition holds."""
+    check(value_of(holds), error=functools.partial(error, message))
 
 
 def _require(holds: Any, problem: str) -> None:
@@ -108,13 +118,15 @@ def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
     return operate
 
 
-def _augmented(operate: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+def _augmented(
+    operate: Callable[[Any, Any], Any], store: Callable[..., Any]
+) -> Callable[[Any, Any], Any]:
     def update(target: Array, other: Any) -> Any:
         if target._kind in (SCALAR, WEAK):
             return operate(target, other)  # a scalar is immutable, so its name is rebound
         writable_cell(target)
         outcome = operate(target, other)
-        return outcome if outcome is NotImplemented else deliver(outcome, target)
+        return outcome if outcome is NotImplemented else store(outcome, target, "same_kind")
 
     return update
 
@@ -128,7 +140,8 @@ for _name, _ufunc in (_ARITHMETIC | _OTHERS).items():
 IMPLEMENTATIONS[operator.matmul] = _matmul
 for _name in (*_ARITHMETIC, "matmul"):
     _plain = IMPLEMENTATIONS[getattr(operator, f"__{_name}__")]
-    IMPLEMENTATIONS[getattr(operator, f"__i{_name}__")] = _augmented(_plain)
+    _store = deliver_exactly if _name == "matmul" else deliver
+    IMPLEMENTATIONS[getattr(operator, f"__i{_name}__")] = _augmented(_plain, _store)
 
 
 @implements(divmod)

@@ -15,9 +15,24 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from functrans._array.array import ARRAY, Array, cell_of, layout_of, result, untraced_write_error
 from functrans._array.indexing import Picking, picking, select, spread_over
 from functrans._array.layout import order_of_result
-from functrans._array.operands import arrays_in, as_array, cast, is_constant, supported, value_of
+from functrans._array.operands import (
+    arrays_in,
+    as_array,
+    cast,
+    is_constant,
+    stand_in,
+    supported,
+    value_of,
+)
 from functrans._array.registry import IMPLEMENTATIONS, refuse_keywords
-from functrans._array.ufuncs import POINTWISE_UFUNCS, apply, deliver, loop_dtypes, ufunc_order
+from functrans._array.ufuncs import (
+    POINTWISE_UFUNCS,
+    apply,
+    deliver_exactly,
+    loop_dtypes,
+    mask_value,
+    ufunc_order,
+)
 from functrans._core.dispatch import Tensor
 from functrans._core.spec import DType, NDArray, Shape, Value, filled
 from functrans._ops import reductions, shapes
@@ -49,11 +64,8 @@ def _sum_keeping_axes(x: NDArray, axes: Shape) -> Any:
     return np.add.reduce(x, axes, keepdims=True)
 
 
-def _deliver_exactly(outcome: Any, out: Any) -> Any:
-    target = out[0] if type(out) is tuple else out
-    if target is not None and target.shape != outcome.shape:
-        raise ValueError(f"output has shape {target.shape}, where {outcome.shape} was expected")
-    return deliver(outcome, target, "unsafe")
+def _sum_two_runs(x: NDArray, axis: int) -> Any:
+    return np.add.reduceat(x, [0, 0], axis)
 
 
 def _fold(ufunc: np.ufunc, value: Value, axes: Shape, start: Value | None) -> Value:
@@ -96,6 +108,8 @@ def reduce(
     axes = tuple(sorted(normalize_axis_tuple(axis, source.ndim)))
     value = _operand(ufunc, source, dtype, out)
     start = None if initial is NO_VALUE or initial is None else value_of(initial, value.dtype)
+    if start is not None and start.shape:
+        raise ValueError("`initial` must be a scalar")
     if where is not True and where is not NO_VALUE:
         refuse_keywords(f"{ufunc.__name__}.reduce", where=ufunc not in reductions.REDUCTIONS)
         if ufunc.identity is None and start is None:
@@ -104,7 +118,9 @@ def reduce(
                 "so to use a where mask one has to specify 'initial'"
             )
         neutral = start if ufunc.identity is None else filled((), value.dtype, ufunc.identity)
-        value = choose(value_of(np.broadcast_to(where, value.shape)), value, neutral)
+        mask = mask_value(where)
+        np.broadcast_to(stand_in(mask), value.shape)  # a mask must not enlarge the array
+        value = choose(mask, value, neutral)
     folded = _fold(ufunc, value, axes, start)
     order = None
     if source._layout is not None and folded.ndim > 1:
@@ -114,7 +130,7 @@ def reduce(
     elif order:
         kept = [axis for axis in range(value.ndim) if axis not in axes]
         order = tuple(kept.index(axis) for axis in order if axis in kept)
-    return _deliver_exactly(result(folded, order), out)
+    return deliver_exactly(result(folded, order), out)
 
 
 def accumulate(
@@ -130,7 +146,7 @@ def accumulate(
     elif value.size:
         rows = (part(value, axis, row) for row in range(value.shape[axis]))
         value = shapes.stack(*itertools.accumulate(rows, UFUNC_OPS[ufunc]), axis=axis)
-    return _deliver_exactly(result(value, ufunc_order([source], [value])), out)
+    return deliver_exactly(result(value, ufunc_order([source], [value])), out)
 
 
 def reduceat(
@@ -147,7 +163,8 @@ def reduceat(
         for start, stop in itertools.pairwise([*starts, length])
     ]
     value = shapes.stack(*runs, axis=axis) if runs else part(value, axis, slice(0))
-    return _deliver_exactly(result(value, layout_of(source).order), out)
+    order = order_of_result(_sum_two_runs, layout_of(source), axis=axis) if runs else None
+    return deliver_exactly(result(value, order), out)
 
 
 def outer(ufunc: np.ufunc, a: Any, b: Any, /, **keywords: Any) -> Any:

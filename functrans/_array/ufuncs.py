@@ -115,6 +115,13 @@ def _compare_beyond_range(operands: Sequence[Any], position: int, dtype: DType) 
     return exact
 
 
+def mask_value(mask: Any) -> Value:
+    """The value of ``where=``. NumPy converts a list or a number to bool, but not an array."""
+    if isinstance(mask, np.ndarray) and mask.dtype.kind != "b":
+        raise TypeError(f"Cannot cast `where` from {mask.dtype!r} to dtype('bool')")
+    return value_of(mask, np.dtype(bool))
+
+
 def deliver(outcome: Any, out: Any, casting: Any = "same_kind", mask: Any = True) -> Any:
     """Honour ``out=``: store the outcome there and return that array, or return the outcome."""
     if type(out) is tuple:
@@ -135,9 +142,7 @@ def deliver(outcome: Any, out: Any, casting: Any = "same_kind", mask: Any = True
         )
     value = cast(value, supported(out.dtype))
     if mask is not True:
-        condition = value_of(mask)
-        if condition.dtype.kind != "b":
-            raise TypeError(f"Cannot cast `where` from {condition.dtype!r} to dtype('bool')")
+        condition = mask_value(mask)
         np.broadcast_to(np.broadcast_to(False, condition.shape), out.shape)
         value = where(condition, value, value_of(out))
     if type(out) is Array:  # type: ignore[comparison-overlap]
@@ -147,6 +152,14 @@ def deliver(outcome: Any, out: Any, casting: Any = "same_kind", mask: Any = True
     else:
         out[...] = value
     return out
+
+
+def deliver_exactly(outcome: Any, out: Any, casting: Any = "unsafe") -> Any:
+    """Honour the ``out=`` of a reduction or a product, which unlike a ufunc's cannot broadcast."""
+    target = out[0] if type(out) is tuple else out
+    if isinstance(target, np.ndarray) and target.shape != outcome.shape:
+        raise ValueError(f"output has shape {target.shape}, where {outcome.shape} was expected")
+    return deliver(outcome, target, casting)
 
 
 def _caller(ufunc: np.ufunc) -> Callable[..., Any]:

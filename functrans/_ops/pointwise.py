@@ -76,11 +76,12 @@ def elementwise(
 
     def jvp(tangents: Sequence[Value], out: Value, *operands: Value, **params: Any) -> Value:
         values = (*operands, out)
-        terms = [
+        pushed = (
             rule.push(tangent, *[values[position] for position in rule.reads])
             for rule, tangent in zip(rules, tangents, strict=True)
             if rule and tangent is not None
-        ]
+        )
+        terms = [term for term in pushed if term is not None]  # a rule may find that it is zero
         return broadcast(functools.reduce(operator.add, terms), out.shape) if terms else None
 
     def vjp(cotangent: Value, wanted: Sequence[bool], out: Value, *operands: Value) -> list[Value]:

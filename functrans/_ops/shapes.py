@@ -34,7 +34,7 @@ def after_batch(axes: Sequence[int]) -> Shape:
 
 
 def _broadcast_kernel(x: Value, shape: Shape) -> Value:
-    return np.broadcast_to(x, shape) if x.shape else filled(shape, x.dtype, x[()])
+    return np.broadcast_to(x, shape) if type(x) is np.ndarray else filled(shape, x.dtype, x)
 
 
 copy: Op = Op(

@@ -11,7 +11,7 @@ from functrans._array.array import Array, layout_of, result
 from functrans._array.layout import like_ufunc, order_of_result
 from functrans._array.operands import as_array, supported, value_of
 from functrans._array.registry import implements, refuse_keywords
-from functrans._array.ufuncs import deliver
+from functrans._array.ufuncs import deliver_exactly
 from functrans._core.spec import Shape
 from functrans._ops import linalg, shapes
 
@@ -49,22 +49,14 @@ def matmul(
     product = linalg.matmul(value_of(a, dtype), value_of(b, dtype))
     ranks = min(a.ndim, 2), min(b.ndim, 2)
     order = order_of_stack(len(shape), sum(ranks) - 2, (a, ranks[0]), (b, ranks[1]))
-    return product_to(result(product, order), out, casting)
-
-
-def product_to(product: Any, out: Any, casting: Any) -> Any:
-    """Honour ``out=``, which must not broadcast a product's own axes."""
-    target = out[0] if type(out) is tuple else out
-    if target is not None and target.shape != product.shape:
-        raise ValueError(f"output has shape {target.shape}, where {product.shape} was expected")
-    return deliver(product, target, casting)
+    return deliver_exactly(result(product, order), out, casting)
 
 
 @implements(np.vecdot, np.linalg.vecdot)
 def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1, **others: Any) -> Any:
     refuse_keywords("vecdot", **dict.fromkeys(others, True))
     a, b = (np.moveaxis(x, axis, -1) for x in (x1, x2))
-    return product_to(
+    return deliver_exactly(
         matmul(a.conj()[..., None, :], b[..., None])[..., 0, 0][()].copy("K"), out, "same_kind"
     )
 
@@ -73,14 +65,14 @@ def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1, **others: An
 def matvec(x1: Any, x2: Any, /, out: Any = None, **others: Any) -> Any:
     refuse_keywords("matvec", **dict.fromkeys(others, True))
     matrix = np.matrix_transpose(as_array(x1)).mT
-    return product_to(matmul(matrix, as_array(x2)[..., :, None])[..., 0], out, "same_kind")
+    return deliver_exactly(matmul(matrix, as_array(x2)[..., :, None])[..., 0], out, "same_kind")
 
 
 @implements(np.vecmat)
 def vecmat(x1: Any, x2: Any, /, out: Any = None, **others: Any) -> Any:
     refuse_keywords("vecmat", **dict.fromkeys(others, True))
     matrix = np.matrix_transpose(as_array(x2)).mT
-    return product_to(
+    return deliver_exactly(
         matmul(as_array(x1).conj()[..., None, :], matrix)[..., 0, :], out, "same_kind"
     )
 
@@ -103,18 +95,24 @@ def _contract(a: Any, b: Any, axes_a: Shape, axes_b: Shape) -> Any:
     return shapes.reshape(linalg.matmul(left, right), (*rows, *columns))
 
 
+def _dot_to(product: Any, out: Any) -> Any:
+    if isinstance(out, np.ndarray) and (out.dtype != product.dtype or not out.flags.c_contiguous):
+        raise ValueError("output array is not acceptable (must have the right dtype, in C order)")
+    return deliver_exactly(product, out)
+
+
 @implements(np.dot)
 def dot(a: Any, b: Any, out: Any = None) -> Any:
     a, b = as_array(a), as_array(b)
     if a.ndim and b.ndim:
-        return product_to(result(_contract(a, b, (a.ndim - 1,), (max(b.ndim - 2, 0),))), out, "no")
+        return _dot_to(result(_contract(a, b, (a.ndim - 1,), (max(b.ndim - 2, 0),))), out)
     product = (
         result(value_of(a)) * result(value_of(b))
         if not a.ndim + b.ndim
         else np.multiply(np.asarray(a, like=a), np.asarray(b, like=b))
     )
     uses_blas = product.ndim == 2 and product.dtype.char in "fdFD"
-    return product_to(product.copy("C") if uses_blas else product, out, "no")
+    return _dot_to(product.copy("C") if uses_blas else product, out)
 
 
 @implements(np.tensordot)

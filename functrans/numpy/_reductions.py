@@ -12,7 +12,7 @@ from functrans._array.array import result
 from functrans._array.operands import as_array, value_of
 from functrans._array.registry import IMPLEMENTATIONS, implements
 from functrans._array.ufunc_methods import NO_VALUE, accumulate, reduce
-from functrans._array.ufuncs import deliver
+from functrans._array.ufuncs import deliver_exactly
 from functrans._core.dispatch import Op
 from functrans._ops import reductions, shapes
 
@@ -83,7 +83,7 @@ def _position(op: Op) -> Any:
         found = op(found, axis=axis)
         if keepdims and keepdims is not NO_VALUE:
             found = shapes.reshape(found, reductions.kept_shape(value.shape, tuple(axes)))
-        return deliver(result(found), out)
+        return deliver_exactly(result(found), out, "same_kind")
 
     return position
 
@@ -128,7 +128,7 @@ def mean(
         dtype = np.float32 if widened else np.float64
     total = sum(array, axis, dtype, None, keepdims, NO_VALUE, where)
     average = _divided(total, _count(array, axis, keepdims, where))
-    return deliver(average.astype(np.float16) if widened else average, out, "unsafe")
+    return deliver_exactly(average.astype(np.float16) if widened else average, out)
 
 
 @implements(np.var)
@@ -158,7 +158,7 @@ def var(
     squares = deviation.real**2 + deviation.imag**2 if deviation.dtype.kind == "c" else deviation**2
     freedom = np.maximum(_count(array, axis, keepdims, where) - ddof, 0)
     total = sum(squares, axis, dtype, None, keepdims, NO_VALUE, where)
-    return deliver(_divided(total, freedom), out, "unsafe")
+    return deliver_exactly(_divided(total, freedom), out)
 
 
 @implements(np.std)
@@ -167,7 +167,7 @@ def std(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
     variance = var(a, axis, dtype, None, *args, **kwargs)
-    return deliver(np.sqrt(variance).astype(variance.dtype, copy=False), out, "unsafe")
+    return deliver_exactly(np.sqrt(variance).astype(variance.dtype, copy=False), out)
 
 
 @implements(np.trace)
