@@ -1,0 +1,1 @@
+"""Each module here has a function ``samples()``, and is found without being listed."""

@@ -1,0 +1,36 @@
+"""The primitives that only a transform emits, each against a closed form."""
+
+from op_table import Sample, complexes, floats, given, integers, matrices
+
+
+def samples():
+    x = floats(2, 3)
+    yield Sample("ft.stop_gradient(x * 2)", x, reference="x * 2", smooth=False)
+    for y in x, complexes(3):
+        yield Sample("ft.jvp(np.sin, (x,), (y,))[1]", y, y, reference="np.cos(x) * y")
+    yield Sample(
+        "ft.jvp(lambda a: ft.jvp(np.sin, (a,), (y,))[1], (x,), (z,))[1]",
+        *(x, x, x),
+        reference="-np.sin(x) * y * z",
+    )
+    yield Sample(
+        "ft.jvp(np.sqrt, (x,), (y,))[1]",
+        *(given([0.0, 0.0, -1.0, 4.0]), given([0.0, 1.0, 0.0, 2.0])),
+        reference="np.array([0, np.inf, 0, 0.5])",
+        smooth=False,
+    )
+    yield Sample(
+        "ft.grad(np.linalg.det)(x)",
+        matrices(5, 5),
+        reference="np.linalg.det(x) * np.linalg.inv(x).T",
+    )
+    yield Sample(
+        "ft.grad(lambda a: (a[y] ** 2).sum())(x)",
+        *(floats(3), integers(5, within=(0, 2))),
+        reference="2 * x * np.bincount(y, minlength=len(x))",
+    )
+    yield Sample(
+        "ft.jit(lambda a, b: (np.sin(a) * b, a > b), backend='numpy')(x, y)",
+        *(x, floats(3)),
+        reference="np.sin(x) * y, x > y",
+    )
