@@ -51,10 +51,7 @@ def placement(x: Array | NDArray) -> AliasInfo:
     cell, layout = cell_of(x if mutable else Array(x._value)), layout_of(x)
     offset = layout.offset
     while isinstance(cell, PickedCell):
-        region, axes, indices = cell.place
-        for axis, index in zip(axes, indices, strict=True):
-            steps = int(decide(index, "where a view lies")) % region.shape[axis]
-            offset += steps * region.strides[axis]
+        offset += cell.choices.distance_to([decide(i, "where a view lies") for i in cell.indices])
         cell = cell.parent
     value = cell.value
     while isinstance(value, Tensor):
@@ -82,7 +79,7 @@ def storage_of(x: Array | NDArray) -> int:
 
 
 def _compare(question: Any, a: Any, b: Any, **options: Any) -> bool:
-    if not all(isinstance(x, Array | np.ndarray) for x in (a, b)):
+    if not all(isinstance(x, np.ndarray) for x in (a, b)):  # which a traced scalar is not
         return False
     if Array not in (type(a), type(b)):
         return bool(question(a, b, **options))

@@ -17,7 +17,8 @@ from functrans._core.dispatch import Op, active_levels, current_level, ensure_al
 from functrans._core.errors import SharedWriteError
 from functrans._core.spec import NDArray, Shape, Value, filled
 from functrans._ops.memory import Key, put, slice_op, take
-from functrans._ops.shapes import broadcast, copy, inverse_permutation, transpose
+from functrans._ops.pointwise import broadcast_shapes
+from functrans._ops.shapes import broadcast, copy, inverse_permutation, reshape, transpose
 
 _new_storage = itertools.count(-1, -1).__next__  # an ndarray's storage is its `id`, so positive
 
@@ -47,6 +48,7 @@ class Cell:
         self.version = 0
         self.before_first_write: Callable[[], None] | None = None
         self.layout_chose_aliasing = False  # a reshape of or to it was a view or not by its strides
+        self.might_view = 0  # the storage that other strides would have made it a view of
         self.exports: list[weakref.ref[NDArray]] = []
 
     @property
@@ -83,7 +85,9 @@ class Cell:
         """Pick along some of a region's axes. The shape of the indices leads the result."""
         access = self._axis_for_axis(region)
         if access is None:
-            return take(self.read(region), *indices, key=(), axes=axes)
+            if (leaner := _without_unit_axes(region, axes))[0] == region:
+                return take(self.read(region), *indices, key=(), axes=axes)
+            return reshape(self.gather(*leaner, indices), _picked_shape(region, axes, indices))
         picked = take(self.value, *indices, key=access.key, axes=_through(access, axes))
         return transpose(picked, _rest_order(access, axes, picked.ndim))
 
@@ -113,7 +117,11 @@ class Cell:
         self._announce_write()
         access = self._axis_for_axis(region)
         if access is None:
-            self.write(region, op(copy(self.read(region)), new, *indices, key=(), axes=axes))
+            if (leaner := _without_unit_axes(region, axes))[0] == region:
+                self.write(region, op(copy(self.read(region)), new, *indices, key=(), axes=axes))
+            else:
+                new = reshape(new, _picked_shape(*leaner, indices)) if new.shape else new
+                self.scatter(op, *leaner, indices, new)
             return
         if new.shape:
             new = transpose(new, inverse_permutation(_rest_order(access, axes, new.ndim)))
@@ -166,14 +174,16 @@ class Cell:
 
 
 class PickedCell(Cell):
-    """The view ``a[i]`` for a traced integer ``i``. It reads and writes through its parent."""
+    """The view ``a[i]`` for a traced integer ``i``. It reads and writes through its parent.
+
+    Its addresses are the parent's for ``i = 0``, so any region of it is a pick from the parent.
+    """
 
     def __init__(self, parent: Cell, region: Layout, axes: Shape, indices: Sequence[Value]) -> None:
-        self.parent, self.place = parent, (region, axes, indices)
-        rest = [axis for axis in range(len(region.shape)) if axis not in axes]
-        self.layout = region.select(rest).addressable()
+        self.parent, self.indices = parent, indices
+        self.choices = region.select(axes)  # the axes that the integers move along
+        self.layout = region.select([axis for axis in range(len(region.shape)) if axis not in axes])
         self.dtype, self.birth, self.storage = parent.dtype, parent.birth, parent.storage
-        self._copy: tuple[int, Cell] | None = None
 
     @property
     def root(self) -> Cell:
@@ -183,29 +193,43 @@ class PickedCell(Cell):
     def version(self) -> int:  # type: ignore[override]
         return self.parent.version
 
-    def _current(self) -> Cell:
-        if self._copy is None or self._copy[0] != self.version:
-            self._copy = self.version, Cell(self.parent.gather(*self.place), self.layout, math.inf)
-        return self._copy[1]
+    def swept(self, region: Layout) -> Layout:
+        """A region at every value of the integers, which lead its axes."""
+        shape, strides = self.choices.shape + region.shape, self.choices.strides + region.strides
+        return region._replace(shape=shape, strides=strides)
 
-    def _edit(self, change: Callable[[Cell], None]) -> None:
-        scratch = Cell(self._current().read(self.layout), self.layout, math.inf)
-        change(scratch)
-        self.parent.scatter(put, *self.place, scratch.read(self.layout))
+    def _in_parent(
+        self, region: Layout, axes: Shape, indices: Sequence[Value]
+    ) -> tuple[Layout, Shape, list[Value]]:
+        count = len(self.indices)
+        axes = (*range(count), *(count + axis for axis in axes))
+        return self.swept(region), axes, [*self.indices, *indices]
 
     def read(self, region: Layout) -> Value:
-        return self._current().read(region)
+        return self.gather(region, (), ())
 
     def gather(self, region: Layout, axes: Shape, indices: Sequence[Value]) -> Value:
-        return self._current().gather(region, axes, indices)
+        return self.parent.gather(*self._in_parent(region, axes, indices))
 
     def write(self, region: Layout, new: Value) -> None:
-        self._edit(lambda cell: cell.write(region, new))
+        if region.size:
+            self.scatter(put, region, (), (), broadcast(new, region.shape) if new.shape else new)
 
     def scatter(
         self, op: Op, region: Layout, axes: Shape, indices: Sequence[Value], new: Value
     ) -> None:
-        self._edit(lambda cell: cell.scatter(op, region, axes, indices, new))
+        self.parent.scatter(op, *self._in_parent(region, axes, indices), new)
+
+
+def _without_unit_axes(region: Layout, axes: Shape) -> tuple[Layout, Shape]:
+    """The same pick, less the other axes of length one, which may match none of a cell's."""
+    kept = [axis for axis, n in enumerate(region.shape) if n != 1 or axis in axes]
+    return region.select(kept), tuple(map(kept.index, axes))
+
+
+def _picked_shape(region: Layout, axes: Shape, indices: Sequence[Value]) -> Shape:
+    rest = (n for axis, n in enumerate(region.shape) if axis not in axes)
+    return (*broadcast_shapes(indices), *rest)
 
 
 def _sliced(value: Value, key: Key) -> Value:

@@ -1,12 +1,10 @@
 """Subscripts. Basic indices make a region; advanced ones then pick along some of its axes."""
 
 import operator
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from functrans._array.aliases import shares_memory
 from functrans._array.array import (
     ARRAY,
     SCALAR,
@@ -24,11 +22,11 @@ from functrans._array.array import (
     write,
 )
 from functrans._array.cell import Cell, PickedCell
-from functrans._array.layout import Layout, dense, order_of_result, shadow
+from functrans._array.layout import Layout, dense, order_of_result
 from functrans._array.operands import arrangement, fit, value_of
+from functrans._array.overlap import refuse_unguarded_copy, refuse_unguarded_fill
 from functrans._array.registry import implements
 from functrans._core.dispatch import Tensor, decide
-from functrans._core.errors import SharedWriteError
 from functrans._core.spec import NDArray, Shape, Value
 from functrans._ops import reductions, shapes
 from functrans._ops.memory import part, put, take
@@ -199,6 +197,15 @@ def _order_of_pick(selection: Selection, found: Picking) -> Shape | None:
     return tuple(map(found.placed.index, order_of_result(_pick_leading, source, *layouts)))
 
 
+def _picked_view(array: Array, selection: Selection) -> Array:
+    """The view that traced integers select."""
+    found = picking(selection)
+    picked = PickedCell(cell_of(array), found.region, found.axes, found.indices)
+    if not picked.choices.size:
+        raise IndexError("an index is out of bounds for an axis with size 0")
+    return region_of(picked, picked.layout, array._kind)
+
+
 @implements(operator.getitem)
 def getitem(array: Array, key: Any) -> Any:
     if array._kind in (SCALAR, WEAK):
@@ -211,10 +218,9 @@ def getitem(array: Array, key: Any) -> Any:
     if not selection.picks:
         selected = view(array, selection.region)
     elif all(pick.is_scalar for pick in selection.picks):
-        found = picking(selection)
-        picked = PickedCell(cell, found.region, found.axes, found.indices)
-        selected = region_of(picked, picked.layout, array._kind)
-        read(selected)  # an index out of bounds raises now
+        selected = _picked_view(array, selection)
+        corner = layout_of(selected)._replace(shape=tuple(min(n, 1) for n in selected.shape))
+        read(view(selected, corner) if selected.shape else selected)  # raises if out of bounds
     else:
         found = picking(selection)
         value = part_of(cell.gather(found.region, found.axes, found.indices), array._kind)
@@ -234,6 +240,10 @@ def setitem(array: Array, key: Any, new: Any) -> None:
         assign(view(array, selection.region), new)
         return
     value = value_of(new, array.dtype)
+    if selection.picks[0].is_mask and (type(key) is not tuple or len(key) == 1):
+        refuse_unguarded_fill(array, selection.picks[0].value, new)
+    elif value.shape and all(pick.is_scalar for pick in selection.picks):
+        refuse_unguarded_copy(_picked_view(array, selection), new)
     if _fill_under_mask(array, selection, value):
         return
     found = picking(selection)
@@ -277,30 +287,5 @@ def assign(target: Array, new: Any) -> None:
     if type(new) is Array and new._cell is not None:
         if (new._cell, new._layout, new._kind) == (target._cell, target._layout, target._kind):
             return  # how `a[i:j] += b` ends
-        if new._cell.storage == cell_of(target).storage:
-            _refuse_order_dependent_copy(target, new)
+        refuse_unguarded_copy(target, new)
     write(target, fit(value_of(new, target.dtype), target.shape))
-
-
-def _refuse_order_dependent_copy(target: Array, source: Array) -> None:
-    """NumPy guards every overlapping copy but one: in one dimension, with unequal steps."""
-    layouts: Sequence[Layout] = layout_of(target), layout_of(source)
-    if target.ndim != 1 or source.shape != target.shape or layouts[0].strides == layouts[1].strides:
-        return
-    if PickedCell in map(type, (target._cell, source._cell)) or not shares_memory(target, source):
-        return
-    low = min(layout.span.start for layout in layouts)
-    memory = np.arange(max(layout.span.stop for layout in layouts) - low)
-    size = memory.itemsize
-    into, out_of = (
-        shadow(memory, (layout.offset - low) * size, layout.shape, (layout.strides[0] * size,))
-        for layout in layouts
-    )
-    expected = out_of.copy()
-    into[...] = out_of
-    if (into != expected).any():
-        raise SharedWriteError(
-            "the two sides of an assignment overlap with unequal steps, "
-            "where NumPy's result depends on its loop order.",
-            "Assign a .copy() of the right-hand side.",
-        )

@@ -59,6 +59,11 @@ class Layout(NamedTuple):
         grids = np.indices(self.shape, sparse=True)
         return np.asarray(sum(map(np.multiply, grids, self.strides), self.offset))
 
+    def distance_to(self, indices: Sequence[Any]) -> int:
+        """How far an element lies from the first. Its indices wrap around."""
+        triples = zip(indices, self.shape, self.strides, strict=True)
+        return sum(int(index) % n * stride for index, n, stride in triples)
+
     def select(self, axes: Sequence[int]) -> "Layout":
         """The layout with only these axes, in this order."""
         shape, strides = self.shape, self.strides

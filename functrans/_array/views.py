@@ -60,8 +60,10 @@ def fresh_like(array: Array, value: Value, order: str | None) -> Any:
 def _record_choice(source: Array, outcome: Array) -> Array:
     """Remember that strides decided whether these two alias, in case either is written to."""
     if not is_scalar(source) and sum(n > 1 for n in source.shape) + len(source.shape) > 1:
-        cell_of(source).root.layout_chose_aliasing = True
-        cell_of(outcome).root.layout_chose_aliasing = True
+        before, after = cell_of(source).root, cell_of(outcome).root
+        before.layout_chose_aliasing = after.layout_chose_aliasing = True
+        if after is not before:
+            after.might_view = before.might_view or before.storage
     return outcome
 
 

@@ -64,12 +64,12 @@ class Twins:
         if x._kind in (SCALAR, WEAK):
             number = x.dtype.type(_contents(x._value))
             return number.item() if x._kind is WEAK else number
-        cell = x._cell._current() if type(x._cell) is PickedCell else x._cell
-        key = x._cell or id(x)
+        cell = _root(x)
+        key = cell or id(x)
         if key not in self._memories:
             memory = _Memory(cell.value, cell.layout) if cell else _Memory(x._value, layout_of(x))
             self._memories[key] = x, memory
-        twin = self._memories[key][1].region(layout_of(x))
+        twin = self._memories[key][1].region(_settled(x))
         return twin.real if x._kind is REAL else twin.imag if x._kind is IMAG else twin
 
     def differences(self, ours: Any, theirs: Any) -> dict[str, tuple[Any, Any]]:
@@ -99,23 +99,25 @@ class Twins:
         facts["strides"] = [byte_strides(ours)[a] for a in long], [theirs.strides[a] for a in long]
         for operand, memory in self._memories.values():
             views = locate(theirs)[0] == id(memory.buffer)
-            is_view = ours is operand or _descends(ours._cell, operand._cell)
-            if is_view != views and not any(self._aliased_elsewhere(ours, operand)):
+            is_view = ours is operand or _root(ours) is _root(operand) is not None
+            if is_view != views:
                 facts["being a view"] = is_view, views
             elif views and ours._cell is operand._cell:
-                facts["offset"] = layout.offset, memory.offset_of(theirs)
+                facts["offset"] = _settled(ours).offset, memory.offset_of(theirs)
         return facts
 
-    def _aliased_elsewhere(self, ours: Array, operand: Array) -> list[bool]:
-        """A view through a traced index has a twin apart from that of the array that it views."""
-        others = [other for other, _ in self._memories.values() if other is not operand]
-        return [type(x._cell) is PickedCell and _descends(ours._cell, x._cell) for x in others]
+
+def _root(array: Array) -> Cell | None:
+    return array._cell and array._cell.root
 
 
-def _descends(cell: Cell | None, ancestor: Cell | None) -> bool:
-    while cell is not ancestor and isinstance(cell, PickedCell):
-        cell = cell.parent
-    return cell is ancestor is not None
+def _settled(array: Array) -> Layout:
+    """The array's layout, at the twins of the traced integers that it lies at."""
+    cell, layout = array._cell, layout_of(array)
+    while isinstance(cell, PickedCell):
+        distance = cell.choices.distance_to(list(map(_contents, cell.indices)))
+        cell, layout = cell.parent, layout._replace(offset=layout.offset + distance)
+    return layout
 
 
 def compare_with_numpy(function: Callable[..., Any], args: Any, kwargs: Any, ours: Any) -> None:

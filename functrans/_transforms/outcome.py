@@ -19,6 +19,7 @@ from functrans._array.array import (
     Kind,
     cell_of,
     layout_of,
+    region_of,
     view,
 )
 from functrans._array.cell import Cell, PickedCell, note_layout_mattered
@@ -60,8 +61,8 @@ class PickedView(NamedTuple):
     """A region of an argument, moved by traced integers that are among the values."""
 
     view: View
-    steps: tuple[tuple[int, int, int], ...]  # the index of each integer, its length and its stride
-    otherwise: Fresh  # the result where those integers are themselves traced by the caller
+    picks: tuple[tuple[Layout, Shape], ...]  # the axes moved along, and where the integers are
+    otherwise: Fresh  # the result where the caller traces those integers but not the argument
 
 
 class Outcome:
@@ -72,6 +73,7 @@ class Outcome:
     ) -> None:
         self._values = values
         self._arguments = {id(a.cell): (p, a.layout) for p, a in boundary.admitted.items()}
+        self._storages = {admitted.cell.storage for admitted in boundary.admitted.values()}
         written = boundary.writes()
         self.writes = {p: self._add(value) for p, value in written.items()} if write_back else {}
         for position in written.keys() - self.writes.keys():
@@ -81,7 +83,7 @@ class Outcome:
         self._uses = collections.Counter(cells)
         self._owners: dict[Cell, tuple[Fresh, Layout]] = {}
         self.leaves = [self._describe(leaf, boundary) for leaf in leaves]
-        del self._values, self._arguments, self._uses, self._owners
+        del self._values, self._arguments, self._storages, self._uses, self._owners
 
     def _add(self, value: Value) -> int:
         self._values.append(ensure_alive(value))
@@ -103,7 +105,8 @@ class Outcome:
             return self._fresh(leaf)
         cell, region = cell_of(leaf), layout_of(leaf)
         is_shared = self._uses[cell] > 1 or id(cell.root) in self._arguments
-        if is_shared and cell.root.layout_chose_aliasing:
+        might_be_shared = is_shared or cell.root.might_view in self._storages
+        if might_be_shared and cell.root.layout_chose_aliasing:
             note_layout_mattered()
         if not region.size:
             return self._fresh(leaf)
@@ -128,13 +131,11 @@ class Outcome:
         if is_array(source) and not _has_true_strides(source, base):
             return self._fresh(leaf)
         note_layout_mattered()
-        found, steps = View(position, base, region, leaf._kind, None), []
+        found, picks = View(position, base, region, leaf._kind, None), []
         while isinstance(cell, PickedCell):
-            within, axes, indices = cell.place
-            for axis, index in zip(axes, indices, strict=True):
-                steps.append((self._add(index), within.shape[axis], within.strides[axis]))
+            picks.append((cell.choices, tuple(map(self._add, cell.indices))))
             cell = cell.parent
-        return PickedView(found, tuple(steps), self._fresh(leaf)) if steps else found
+        return PickedView(found, tuple(picks), self._fresh(leaf)) if picks else found
 
     def finish(self, arguments: Sequence[Any], values: Sequence[Value], leave: Exit) -> Any:
         """Do to these arguments what the call did to its own, and return what it returned."""
@@ -151,13 +152,13 @@ class Outcome:
                 owner = arguments[leaf.owner] if type(leaf.owner) is int else build(leaf.owner)
                 return _rebuild(leaf, owner)
             if type(leaf) is PickedView:
-                if any(isinstance(values[index], Tensor) for index, _, _ in leaf.steps):
-                    return build(leaf.otherwise)
-                shift = sum(int(values[index]) % n * stride for index, n, stride in leaf.steps)
-                region = leaf.view.region
-                return build(
-                    leaf.view._replace(region=region._replace(offset=region.offset + shift))
-                )
+                assert type(leaf.view.owner) is int
+                owner = arguments[leaf.view.owner]
+                if not any(isinstance(values[n], Tensor) for _, at in leaf.picks for n in at):
+                    return _rebuild(_settled(leaf, values), owner)
+                if type(owner) is Array:
+                    return _pick_again(leaf, owner, values)
+                return build(leaf.otherwise)
             return leaf.leaf
 
         out = self.structure.unflatten([build(leaf) for leaf in self.leaves])
@@ -174,6 +175,33 @@ def _has_true_strides(source: Any, layout: Layout) -> bool:
     if type(source) is Array:
         return layout_of(source).strides == layout.strides
     return bool(source.strides == tuple(stride * source.itemsize for stride in layout.strides))
+
+
+def _settled(leaf: PickedView, values: Sequence[Value]) -> View:
+    """The view, once its integers are known."""
+    distance = sum(choices.distance_to([values[n] for n in at]) for choices, at in leaf.picks)
+    region = leaf.view.region
+    return leaf.view._replace(region=region._replace(offset=region.offset + distance))
+
+
+def _pick_again(leaf: PickedView, owner: Array, values: Sequence[Value]) -> Any:
+    """The view, for a caller that traces its integers in turn."""
+    base, region, actual = leaf.view.base, leaf.view.region, layout_of(owner)
+    shape = tuple(n for choices, _ in leaf.picks for n in choices.shape)
+    strides = tuple(stride for choices, _ in leaf.picks for stride in choices.strides)
+    swept = Layout(
+        region.offset + actual.offset - base.offset,
+        shape + region.shape,
+        strides + region.strides,
+        actual.writeable and (region.writeable or not base.writeable),
+    )
+    indices = [values[n] for _, at in leaf.picks for n in at]
+    cell = PickedCell(cell_of(owner), swept, tuple(range(len(shape))), indices)
+    return _part(region_of(cell, cell.layout, owner._kind), leaf.view.kind)
+
+
+def _part(array: Any, kind: Kind) -> Any:
+    return array if kind is ARRAY else {REAL: np.real, IMAG: np.imag}[kind](array)
 
 
 def _rebuild(leaf: View, owner: Any) -> Any:
@@ -197,4 +225,4 @@ def _rebuild(leaf: View, owner: Any) -> Any:
         )
         if base.writeable and not region.writeable:
             rebuilt.setflags(write=False)
-    return {REAL: np.real, IMAG: np.imag}[leaf.kind](rebuilt) if leaf.kind is not ARRAY else rebuilt
+    return _part(rebuilt, leaf.kind)
