@@ -108,6 +108,8 @@ def reduce(
     axes = tuple(sorted(normalize_axis_tuple(axis, source.ndim)))
     value = _operand(ufunc, source, dtype, out)
     start = None if initial is NO_VALUE or initial is None else value_of(initial, value.dtype)
+    if initial is None and not math.prod(value.shape[axis] for axis in axes):
+        raise ValueError(f"zero-size array to reduction operation {ufunc.__name__} with no initial")
     if start is not None and start.shape:
         raise ValueError("`initial` must be a scalar")
     if where is not True and where is not NO_VALUE:
@@ -139,7 +141,9 @@ def accumulate(
     source = as_array(array)
     if not source.ndim:
         raise TypeError("cannot accumulate on a scalar")
-    axis = normalize_axis_index(axis, source.ndim)
+    axis, *more = normalize_axis_tuple(range(source.ndim) if axis is None else axis, source.ndim)
+    if more:
+        raise ValueError("accumulate does not allow multiple axes")
     value = _operand(ufunc, source, dtype, out)
     if ufunc in _RUNNING:
         value = _RUNNING[ufunc](value, axis=axis)

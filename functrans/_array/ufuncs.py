@@ -174,7 +174,9 @@ def _caller(ufunc: np.ufunc) -> Callable[..., Any]:
         signature: Any = None,
     ) -> Any:
         operands, positional = operands[: ufunc.nin], operands[ufunc.nin :]
-        targets = positional or (out if type(out) is tuple else (out,) * ufunc.nout)
+        targets = out if type(out) is tuple else (out,) * ufunc.nout
+        if positional:
+            targets = positional + (None,) * (ufunc.nout - len(positional))
         refuse_keywords(
             ufunc.__name__,
             signature=signature is not None,

@@ -29,9 +29,10 @@ def array(
 ) -> Any:
     target = None if dtype is None else supported(dtype)
     if type(object) is Array and not views.is_scalar(object):
-        made = views.astype(
-            object, object.dtype if target is None else target, order or "K", copy=bool(copy)
-        )
+        target = object.dtype if target is None else target
+        if order in ("A", "a") and not copy and target == object.dtype:
+            order = "K"  # unlike for astype, any layout will do
+        made = views.astype(object, target, order or "K", copy=bool(copy))
     else:
         made = Array(value_of(object, target))
         made = made.copy("F") if order in ("F", "f") else made

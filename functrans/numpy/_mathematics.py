@@ -1,5 +1,7 @@
 """Pointwise functions that are not ufuncs."""
 
+import math
+import sys
 from typing import Any
 
 import numpy as np
@@ -21,7 +23,9 @@ def round(a: Any, decimals: int = 0, out: Any = None) -> Any:
         return deliver(views.copy(array, "K")[()], out)
     if decimals == 0:
         return np.rint(array, out=out)
-    scale = 10.0 ** abs(decimals)
+    if array.dtype.kind == "b":
+        raise TypeError("an array of bools cannot be rounded to decimals")
+    scale = 10.0 ** abs(decimals) if abs(decimals) <= sys.float_info.max_10_exp else math.inf
     rounded = np.rint(array * scale) / scale if decimals > 0 else np.rint(array / scale) * scale
     if array.ndim:
         rounded = rounded.astype(array.dtype, "F" if views.order_for(array, "A") else "C")

@@ -8,7 +8,7 @@ from numpy.lib.array_utils import normalize_axis_index
 from functrans._array import views
 from functrans._array.array import Array, new_array, result
 from functrans._array.indexing import assign, true_positions
-from functrans._array.operands import as_array, promote, value_of
+from functrans._array.operands import as_array, fit, promote, promotion_type, value_of
 from functrans._array.registry import implements
 from functrans._array.ufunc_methods import NO_VALUE
 from functrans._array.ufuncs import deliver, ufunc_order
@@ -71,7 +71,9 @@ def _clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None, **kw
     if not steps:
         return np.positive(array, out=out, **kwargs)
     if len(steps) == 2:
-        array = np.maximum(array, min, dtype=kwargs.get("dtype"))
+        # All three promote together, which is not the same as two at a time.
+        common = np.result_type(*map(promotion_type, (array, min, max)))
+        array = np.maximum(array, min, dtype=kwargs.get("dtype") or common)
     ufunc, bound = steps[-1]
     return ufunc(array, bound, out=out, **kwargs)
 
@@ -88,7 +90,7 @@ def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) ->
     if type(dst) is Array and where is True:
         assign(dst, src)
     else:
-        deliver(Array(value_of(src, dst.dtype)), dst, "unsafe", where)
+        deliver(Array(fit(value_of(src, dst.dtype), dst.shape)), dst, "unsafe", where)
 
 
 @implements(np.ndarray.fill)

@@ -11,7 +11,14 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from functrans._array import views
 from functrans._array.array import Array, layout_of, result, view
 from functrans._array.layout import Layout, order_of_result
-from functrans._array.operands import as_array, promotion_type, stand_in, supported, value_of
+from functrans._array.operands import (
+    NUMBERS,
+    as_array,
+    promotion_type,
+    stand_in,
+    supported,
+    value_of,
+)
 from functrans._array.registry import IMPLEMENTATIONS, implements
 from functrans._array.ufuncs import deliver
 from functrans._core.spec import NDArray, Shape
@@ -68,7 +75,7 @@ def expand_dims(a: Any, axis: Any) -> Any:
 
 @implements(np.squeeze, np.ndarray.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Any:
-    array = as_array(a)
+    array = as_array(a) if isinstance(a, np.generic) else as_any_array(a)
     shape = np.squeeze(stand_in(array), axis).shape
     return array if shape == array.shape else views.reshape(array, shape)
 
@@ -177,9 +184,12 @@ def _listed(arrays: Any) -> list[Any]:
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
-    items = [as_array(x) for x in _listed(arrays)]
-    if axis is None:
-        items, axis = [views.flatten(x) for x in items], 0
+    items = _listed(arrays)
+    if axis is None:  # only here can a Python number take part, and it is weak
+        common = supported(np.result_type(*map(promotion_type, items)))
+        items = [Array(value_of(x, common)) if x.__class__ in NUMBERS else x for x in items]
+        items, axis = [views.flatten(as_array(x)) for x in items], 0
+    items = [as_array(x) for x in items]
     if not items[0].ndim:
         raise ValueError("zero-dimensional arrays cannot be concatenated")
     axis = normalize_axis_index(axis, items[0].ndim)

@@ -52,6 +52,8 @@ def random_like(values, generator):
 
 
 def widened(x):
+    if type(x) in (float, complex):
+        return x
     wide = np.array(x, np.result_type(x, np.float64))
     return wide if isinstance(x, np.ndarray) else wide[()]
 

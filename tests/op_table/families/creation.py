@@ -12,6 +12,7 @@ def samples():
     yield Sample("np.array([[x, 1], [y, x * y]])", scalar(), number())
     yield Sample("np.array([x, y], complex), np.asarray((y, y))", floats(2), integers(2))
     yield Sample("np.array(x, order='C'), np.asarray(x, order='F'), x.copy('K')", x)
+    yield Sample("np.asarray(x, order='A'), np.array(x, order='A')", floats(2, 3, layout="strided"))
     yield Sample("np.asarray(x), np.asarray(x, complex)", number())
     yield Sample("x.astype(complex), x.astype(int), x.astype(bool), np.astype(x, 'f8')", x)
     yield Sample("x.astype(float, copy=False), x.astype(float, 'C', copy=False)", x)

@@ -62,7 +62,7 @@ def _writes():
     yield Sample("x[:2] = [y, 1]", floats(3), scalar())
     yield Sample("x.fill(y)", floats(2, 3), scalar())
     yield Sample("np.copyto(x, y)", floats(2, 3), floats(3))
-    yield Sample("np.copyto(x, y, where=z)", floats(2, 3), floats(3), bools(2, 1))
+    yield Sample("np.copyto(x, y, where=z)", floats(2, 3), floats(1, 1, 3), bools(2, 1))
 
 
 def _errors():

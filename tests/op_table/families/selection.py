@@ -17,6 +17,9 @@ def samples():
     yield Sample("x.clip(0), x.clip(max=0.5), np.clip(x, min=-1), np.clip(x, None, None)", x)
     yield Sample("np.clip(x, -1, 1, out=x)", floats(2, 3, layout="F"))
     yield Sample("np.clip(x, -300, 4), np.clip(x, 0.5, 3)", integers(4, dtype="i1"))
+    yield Sample("np.clip(x, 200, y)", integers(3, dtype="i1"), integers(3, within=(300, 400)))
+    narrow = integers(3, dtype="i1"), integers(3, dtype="u1", within=(0, 3)), floats(3, dtype="f2")
+    yield Sample("np.clip(x, y, z)", *narrow, brief=True)
     yield Sample("np.clip(x, -1, 1), onp.zeros(2).clip(x, 3)", scalar())
     yield Sample("np.clip(x, 0.1, y)", floats(4, dtype="f4"), floats(4, within=(1, 2)))
 

@@ -36,6 +36,7 @@ def _joins():
     x, y = floats(2, 3), floats(2, 3, layout="F")
     yield Sample("np.concatenate([x, y, x]), np.concatenate((y, y), -1)", x, y)
     yield Sample("np.concatenate([x, y], axis=None)", y, integers(2))
+    yield Sample("np.concatenate([x, y], None), np.squeeze(y)", floats(2, dtype="f4"), number())
     yield Sample("np.concatenate([x, y, [1.0]])", floats(0), complexes(2))
     yield Sample("np.concatenate([x, x], dtype='f4'), np.concatenate(y)", bools(2), x, grows=False)
     yield Sample("np.concatenate([x[1:], x[:1]], out=y)", x, y)

@@ -48,7 +48,7 @@ def samples():
     yield Sample("np.hypot.reduce(x), np.hypot.reduce(x[:1])", floats(2, 3), grows=False)
     yield Sample("np.logaddexp.reduce(x), np.maximum.accumulate(x)", floats(0, 2), smooth=False)
     yield Sample("np.maximum.accumulate(x, -1)", floats(2, 3, layout="F"), grows=False)
-    yield Sample("np.add.accumulate(x), np.logical_or.reduce(x)", integers(3, dtype="i1"))
+    yield Sample("np.add.accumulate(x, None), np.logical_or.reduce(x)", integers(3, dtype="i1"))
     yield Sample("np.logical_and.reduce(x), np.add.accumulate(x, out=y)", *[complexes(3)] * 2)
     yield Sample("np.add.reduceat(x, [0, 3, 1, 1], axis=1)", floats(2, 4, layout="F"))
     yield Sample("np.multiply.outer(x, y), np.add.outer(2, y)", floats(2, 2), floats(3, dtype="f4"))
@@ -67,6 +67,8 @@ def samples():
 
     yield Sample("np.maximum.reduce(x)", floats(0), raises=ValueError)
     yield Sample("np.subtract.reduce(x, (0, 1))", floats(2, 2), raises=ValueError)
+    yield Sample("np.add.reduce(x, initial=None)", floats(0), raises=ValueError)
+    yield Sample("np.add.accumulate(x, None)", floats(2, 2), raises=ValueError)
     yield Sample("np.add.accumulate(x)", floats(), raises=TypeError)
     yield Sample("np.add.reduceat(x, [3])", floats(3), raises=IndexError)
     yield Sample("np.add.at(x, y, 1)", floats(3), given([3]), raises=IndexError)

@@ -88,6 +88,7 @@ def _keywords():
     yield Sample("np.multiply(x[:-1], x[1:], out=x[1:])", floats(4))
     yield Sample("np.divide(x, 3, out=y, where=z)", floats(3), floats(2, 3), bools(3))
     yield Sample("np.modf(x, out=(y, z))", floats(3), floats(3), floats(3))
+    yield Sample("np.divmod(x, 2, y)", floats(3), floats(3), brief=True)
     yield Sample("np.add(x, y, dtype='f4')", floats(3), integers(3))
     yield Sample("np.add(x, 0.5, out=y, casting='unsafe')", floats(3), integers(3))
     yield Sample("np.exp(x, order='F'), np.exp(x.T, order='C')", floats(2, 3))
@@ -98,6 +99,8 @@ def _others():
         yield Sample("np.round(x), np.around(x, 1), x.round(-1)", x)
     yield Sample("np.round(x, 2, y)", floats(3), floats(3))
     yield Sample("np.round(x)", bools(3), brief=True)
+    yield Sample("np.round(x, 400)", floats(3), brief=True, smooth=False)
+    yield Sample("np.round(x, 1)", bools(3), raises=TypeError)
 
 
 def _errors():
