@@ -3,8 +3,10 @@
 Each rule captures the transformed program once, compiles that, and calls it.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Hashable, Sequence
+import gc
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -44,7 +46,8 @@ class Executable:
             return None
         from functrans._compile.native.compiled import NativeProgram  # loads LLVM
 
-        return NativeProgram(self._optimised)
+        with _collector_paused():
+            return NativeProgram(self._optimised)
 
     def run(self, *arguments: Value) -> tuple[Value, ...]:
         outputs = None
@@ -76,6 +79,18 @@ class Executable:
 
 # Machine code cannot report floating-point errors, so any other setting makes NumPy run.
 _ERROR_STATES = frozenset({"ignore", "warn"})
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Compiling makes many objects and no cycles, so collecting would only slow it by a third."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _with_fresh_outputs(program: Program) -> Program:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -39,6 +40,8 @@ _DOUBLE = np.dtype(np.float64)
 
 
 def _keyed(layout: Layout, key: Any) -> Layout:
+    if len(key) == len(layout.shape) and all(type(index) is int and index >= 0 for index in key):
+        return Layout(layout.offset + sum(map(operator.mul, key, layout.strides)), (), ())
     return subscript(layout, key).region
 
 

@@ -25,7 +25,7 @@ def _entry_point(name: str) -> int:
 
 
 def matrix_form(layout: Layout) -> tuple[str, int] | None:
-    """Whether BLAS must transpose a row-major matrix, and its leading dimension, if it can read it."""
+    """If BLAS can read a matrix: whether it is transposed, and its leading dimension."""
     (rows, columns), (down, across) = layout.shape[-2:], layout.strides[-2:]
     if (across == 1 or columns == 1) and (columns <= down <= LARGEST_EXTENT or rows == 1):
         return "N", down if rows > 1 else columns

@@ -34,7 +34,7 @@ def register_type(dtype: DType) -> str:
 
 
 class Expr:
-    """``text`` has ``{0}``, ``{1}``... for the operands. A load may have an offset as an operand."""
+    """``text`` has ``{0}``, ``{1}``... for the operands. A load's operand is an offset."""
 
     __slots__ = ("cost", "dtype", "operands", "payload", "serial", "text")
 

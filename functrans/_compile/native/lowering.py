@@ -20,9 +20,10 @@ from functrans._graph.program import Node, Program, Var
 from functrans._ops.control import check
 from functrans._ops.shapes import copy
 
-# The size up to which arrays become scalars: the largest of these that keeps within the budget.
+# Arrays become scalars up to the largest of these sizes that keeps within the budget. Beyond it,
+# short loops win: they share their code, whereas long straight-line code overflows the caches.
 _SMALL_SIZES = (32, 16, 8, 4)
-_SCALAR_BUDGET = 100_000  # instructions; LLVM takes some tens of microseconds over each
+_SCALAR_BUDGET = 30_000  # instructions; LLVM takes some tens of microseconds over each
 
 
 def _choose_small_size(program: Program) -> int:
@@ -30,6 +31,7 @@ def _choose_small_size(program: Program) -> int:
     for node in program.nodes:
         if node.results and not node.is_view:
             work[scalar_rules.extent(node)] += scalar_rules.instructions(node)
+    del work[1]  # scalars in any case
     fitting = (
         size
         for size in _SMALL_SIZES

@@ -95,7 +95,8 @@ def _host() -> tuple[Any, str, str]:
 
 def _declarations(text: str) -> Iterable[str]:
     for result, name, count in {(r, n, a.count(",") + 1) for r, n, a in _CALLS.findall(text)}:
-        yield f"declare {result} {name}({', '.join([result] * count)}) nounwind willreturn memory(none)"
+        parameters = ", ".join([result] * count)
+        yield f"declare {result} {name}({parameters}) nounwind willreturn memory(none)"
 
 
 def _compile(texts: list[str], optimise: bool) -> list[Code]:

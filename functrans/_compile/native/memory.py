@@ -43,6 +43,8 @@ class Region(NamedTuple):
 
     def elements(self) -> list["Region"]:
         """A region for each element, in C order."""
+        if not self.layout.shape:
+            return [self]
         offsets = [self.layout.offset]
         for n, stride in zip(self.layout.shape, self.layout.strides, strict=True):
             offsets = [offset + step * stride for offset in offsets for step in range(n)]

@@ -30,6 +30,7 @@ _REARRANGE = {
 }
 _INDEXED = {"take": 1, "put": 2, "add_at": 2}  # how many operands come before the indices
 _MATRIX = {"inv", "solve", "det", "slogdet"}
+_SMALL_MATRICES = 36  # elements
 COMBINERS = {
     "sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "logical_or",
     "all": "logical_and",
@@ -46,11 +47,11 @@ def instructions(node: Node) -> int:
     name, size = node.op.name, math.prod(node.results[0].shape)
     if name == "matmul":
         return 2 * size * node.operands[0].shape[-1]  # type: ignore[no-any-return]
-    if name in _MATRIX:
-        return 6 * extent(node) * node.operands[0].shape[-1]  # type: ignore[no-any-return]
+    if name.startswith("scale"):
+        return 3 * size
     if name == "add_at":
         return math.prod(node.operands[1].shape)
-    return 0 if name in _REARRANGE or name in _INDEXED else extent(node)
+    return 0 if name in _REARRANGE or name in _INDEXED or name in _MATRIX else extent(node)
 
 
 def pointwise_rule(node: Node) -> pointwise.Rule | None:
@@ -187,7 +188,8 @@ _RULES: dict[str, Callable[[Values, Node], Any]] = {
 
 def lower(values: Values, node: Node, small_size: int) -> Any:
     sizes = [math.prod(x.shape) for x in (*node.operands, *node.results)]
-    if max(sizes) > small_size or not min(sizes):
+    limit = _SMALL_MATRICES if node.op.name in _MATRIX else small_size  # they have no loop form
+    if max(sizes) > limit or not min(sizes):
         return None
     if node.is_view and not values.is_scalars(node.operands[0]):
         return None  # a view of memory costs nothing, and loads only what is used
