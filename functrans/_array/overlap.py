@@ -55,7 +55,7 @@ def _reach(array: Array) -> NDArray:
     """A shadow of all that a view could cover, whatever the traced integers that it lies at."""
     cell, layout = cell_of(array), layout_of(array)
     while isinstance(cell, PickedCell):
-        cell, layout = cell.parent, cell.swept(layout)
+        layout, cell = cell.swept(layout), cell.parent
     return shadow(_ANCHOR, layout.offset, layout.shape, layout.strides)
 
 

@@ -80,6 +80,15 @@ def test_the_last_of_repeated_writes_is_credited():
     check_everywhere("a[[0, -5]] = a[2:4]")
 
 
+def test_the_last_write_is_the_last_in_c_order_whatever_the_strides():
+    def f(a, indices, values):
+        a[indices] = values
+
+    a, repeated = onp.zeros(1), onp.zeros((2, 1), int)[::-1]
+    ft.functionalize(f)(a, repeated, onp.array([[2.0], [1.0]])[::-1])
+    close(a, [2.0])
+
+
 def test_an_element_is_a_scalar_that_augmented_assignment_rebinds():
     check_everywhere("v = a[0]; v += a[1]; a[2] = v")
 

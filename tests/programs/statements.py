@@ -173,6 +173,8 @@ class Writer:
         value, is_mask = self.evaluate(source), key.endswith("!= 1")
         if is_mask and onp.ndim(value) == 1 and storage(value) is storage(self.evaluate(target)):
             source += ".copy()"
+        if "k" in key:  # NumPy writes repeats backwards if indices and values both run backwards
+            source = f"+{source}"
         self.emit(f"{target}[{key}] {self.choose.one_of(['=', '=', '+=', '*='])} {source}")
 
     def add_at(self):

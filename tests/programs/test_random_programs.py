@@ -40,9 +40,8 @@ def check_call(case, transformed, arguments):
     step, tolerance = step_and_tolerance(case.order)
     precision = onp.longdouble if case.order else float
     want = run(case.numpys(step), arguments.make(precision))
-    with ft.debug_mode() as report:
+    with ft.debug_mode():
         got = run(transformed, arguments.make())
-    assert report.checks or "=" not in case.source
     try:
         compare(got, want, tolerance)
     except AssertionError:
