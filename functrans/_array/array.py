@@ -37,7 +37,8 @@ class Kind(enum.Enum):
 
 
 ARRAY, SCALAR, WEAK, REAL, IMAG = Kind
-PYTHON_TYPES: dict[str, type] = {"i": int, "f": float, "c": complex}
+PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "f": float, "c": complex}
+_PYTHON_DTYPES = frozenset(map(np.dtype, PYTHON_TYPES.values()))
 _NO_KEYWORDS: dict[str, Any] = {}
 
 
@@ -160,7 +161,7 @@ class Array:
         return int(decide(read(whole) if type(whole) is Array else whole, "int()"))
 
     def __index__(self) -> int:
-        if self.shape or self.dtype.kind not in "iu":
+        if self.shape or self.dtype.kind not in ("biu" if self._kind is WEAK else "iu"):
             raise TypeError("only integer scalar arrays can be converted to a scalar index")
         return int(decide(read(self), "a Python index or size"))
 
@@ -183,6 +184,8 @@ class Array:
 
     def item(self, *index: Any) -> Any:
         """As ``numpy.ndarray.item``. A traced element stays traced, as a Python number."""
+        if self._kind is WEAK or (self._kind is SCALAR and self.dtype in _PYTHON_DTYPES):
+            return Array(self._value, None, WEAK)
         if len(index) == 1 and isinstance(index[0], tuple):
             index = index[0]
         if not index and self.size != 1:
@@ -190,8 +193,6 @@ class Array:
         element = self[index] if len(index) > 1 else np.ravel(self)[index[0] if index else 0]
         if type(element) is not Array:
             return element.item()
-        if self.dtype.kind == "b":
-            return bool(element)
         python_type = PYTHON_TYPES.get(self.dtype.kind, int)
         return Array(read(element.astype(python_type)), None, WEAK)
 

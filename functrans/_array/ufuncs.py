@@ -69,7 +69,8 @@ def apply(ufunc: np.ufunc, *operands: Any, **loop: Any) -> Any:
     for x in operands:
         if type(x) is Array:
             value = x._value if x._cell is None else read(x)
-            types.append(PYTHON_TYPES[value.dtype.kind] if x._kind is WEAK else value.dtype)
+            is_weak = x._kind is WEAK and value.dtype.kind != "b"
+            types.append(PYTHON_TYPES[value.dtype.kind] if is_weak else value.dtype)
             c_order = c_order and (x._layout is None or len(value.shape) < 2)
         elif type(x) in NUMBERS:
             value = x

@@ -230,6 +230,8 @@ def test_machine_code_is_freed_with_its_function():
         if text not in before and "cbrt" in text
     ]
     assert made
-    del compiled
+    cycle = [compiled]  # so that the collector, not counting, takes it apart
+    cycle.append(cycle)
+    del compiled, cycle
     gc.collect()
     assert [code() for code in made] == [None] * len(made)

@@ -25,3 +25,9 @@ def test_an_answer_that_numpy_would_get_wrong_is_refused(function, fine, beyond)
     assert graph(*fine) == function(*fine)
     with pytest.raises(ft.UnsupportedError):
         graph(*beyond)
+
+
+def test_a_comparison_stays_traced_and_adds_as_python_bools_do():
+    graph = ft.make_fx(lambda x, y: ((x > 0) + (y > 0), (x > 0) & (y > 0), -(x > 0)))(1.0, 2.0)
+    for x, y in [(1.0, 2.0), (1.0, -2.0), (-1.0, -2.0)]:
+        assert repr(graph(x, y)) == repr(((x > 0) + (y > 0), (x > 0) & (y > 0), -(x > 0)))

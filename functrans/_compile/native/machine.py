@@ -71,11 +71,19 @@ def pointer_lines(name: str, position: int) -> list[str]:
     ]
 
 
-class Code:
-    """A compiled routine, which keeps its engine, and so its memory, alive."""
+class _Memory:
+    """Stands for an engine's executable memory, which is released when this is collected."""
 
-    def __init__(self, address: int, *owners: Any) -> None:
-        self.address, self._owners = address, owners
+    def __init__(self, engine: Any, context: Any) -> None:
+        # Left to the cycle collector, the context could be freed before the engine that needs it.
+        weakref.finalize(self, lambda: (engine.close(), context.close())).atexit = False
+
+
+class Code:
+    """A compiled routine, which keeps its memory alive."""
+
+    def __init__(self, address: int, memory: _Memory) -> None:
+        self.address, self._memory = address, memory
 
 
 _compiled: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
@@ -113,9 +121,8 @@ def _compile(texts: list[str], optimise: bool) -> list[Code]:
         builder.getModulePassManager().run(module, builder)
     engine = llvm.create_mcjit_compiler(module, machine)
     engine.finalize_object()
-    return [
-        Code(engine.get_function_address(f"routine{n}"), context, engine) for n in range(len(texts))
-    ]
+    memory = _Memory(engine, context)
+    return [Code(engine.get_function_address(f"routine{n}"), memory) for n in range(len(texts))]
 
 
 def machine_code(texts: Iterable[str], optimise: bool) -> dict[str, Code]:
