@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from functrans._array.operands import value_of
 from functrans._compile.executable import Executable, call
 from functrans._compile.signature import StaticArguments, leaf_key
 from functrans._core import pytree
@@ -15,7 +14,7 @@ from functrans._core.errors import ArgumentError, UnsupportedError
 from functrans._core.spec import Value
 from functrans._graph.graph import Trace
 from functrans._graph.proxy import CaptureLevel, GuardFailure
-from functrans._transforms.boundary import Exit, entry_value
+from functrans._transforms.boundary import Exit, operand_value
 from functrans._transforms.functionalize import functionalize
 from functrans._transforms.transformed import Transformed
 
@@ -32,9 +31,7 @@ class Variant:
         del self.trace.program
 
     def run(self, leaves: Sequence[Any], how: Callable[..., Sequence[Value]] | None = None) -> Any:
-        # Under a transform the operands may be kept on a tape, so there they get a snapshot.
-        read = entry_value if current_level.get() is None else value_of
-        values = [read(leaves[position]) for position in self.trace.positions]
+        values = [operand_value(leaves[position]) for position in self.trace.positions]
         results = call(*values, executable=self.executable) if how is None else how(*values)
         return self.trace.outcome.finish(leaves, results, Exit(leaves))
 
@@ -55,7 +52,7 @@ class Compiled(Transformed):
         self._lock = threading.Lock()
         self._warned = False
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function, args, kwargs, leaves, key = self._identify(args, kwargs)
         if current_level.get() is not None and any(
             type(x) is CaptureLevel for x in active_levels()
@@ -81,7 +78,7 @@ class Compiled(Transformed):
         except GuardFailure:  # a branch so close that the order of a sum decides it
             return variant.run(leaves, variant.executable.program.run)
 
-    def explain(self, *args: Any, **kwargs: Any) -> str:
+    def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """How a call with these arguments runs, and which ops are left to NumPy's kernels.
 
         It traces and compiles, but runs nothing. A ``Spec`` may stand in for any array.
@@ -152,6 +149,6 @@ def jit(
         "static_argnames": static_argnames
         if isinstance(static_argnames, str)
         else tuple(static_argnames),
-        "backend": "numpy" if backend == "auto" else backend,
+        "backend": "native" if backend == "auto" else backend,
     }
     return Compiled(_run_jit, f, options)

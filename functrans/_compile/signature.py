@@ -1,5 +1,6 @@
 """What must be equal for two calls to share compiled code."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -32,7 +33,22 @@ def _static_key(value: Any) -> Any:
     """A key that tells 1 from 1.0 and True, and 0.0 from -0.0."""
     if isinstance(value, tuple):
         return type(value), *map(_static_key, value)
+    if isinstance(value, frozenset):
+        return type(value), frozenset(map(_static_key, value))
+    if dataclasses.is_dataclass(value) and type(value).__eq__ is not object.__eq__:
+        fields = [getattr(value, field.name, None) for field in dataclasses.fields(value)]
+        return type(value), value, *map(_part_key, fields)
     return type(value), repr(value) if isinstance(value, float | complex | np.inexact) else value
+
+
+def _part_key(value: Any) -> Any:
+    """The key of a value that need not be hashable."""
+    key = _static_key(value)
+    try:
+        hash(key)
+    except TypeError:
+        return _Identity(value)
+    return key
 
 
 def leaf_key(leaf: Any) -> Any:
@@ -41,21 +57,15 @@ def leaf_key(leaf: Any) -> Any:
         return cls, leaf.shape, leaf.dtype, leaf.flags.num & _WRITEABLE
     if type(leaf) is Array:
         if leaf.__class__ is not np.ndarray:
-            return leaf.__class__  # type: ignore[no-any-return]
+            return leaf.__class__
         return np.ndarray, leaf.shape, leaf.dtype, _WRITEABLE * layout_of(leaf).writeable
     if cls is Spec:
         return np.ndarray, leaf.shape, leaf.dtype, _WRITEABLE
-    if is_input(leaf):
-        return (
-            (cls, leaf.shape, leaf.dtype, leaf.flags.num & _WRITEABLE)
-            if isinstance(leaf, np.ndarray)
-            else cls
-        )
-    try:
-        hash(leaf)
-    except TypeError:
-        return _Identity(leaf)
-    return _static_key(leaf)
+    if not is_input(leaf):
+        return _part_key(leaf)
+    if isinstance(leaf, np.ndarray):
+        return cls, leaf.shape, leaf.dtype, leaf.flags.num & _WRITEABLE
+    return cls
 
 
 class StaticArguments:
@@ -66,6 +76,10 @@ class StaticArguments:
     ) -> None:
         self._numbers = {numbers} if isinstance(numbers, int) else set(numbers)
         self._names = {names} if isinstance(names, str) else set(names)
+        if not all(hasattr(n, "__index__") for n in self._numbers):
+            raise ArgumentError(
+                f"static_argnums is {numbers!r}.", "Give positions, or use static_argnames."
+            )
         try:
             parameters = list(inspect.signature(function).parameters.values()) if self else []
         except ValueError:
@@ -82,6 +96,8 @@ class StaticArguments:
                 f"jit was told that {unknown[0]!r} is static, but there is no such argument.",
                 "Check static_argnums and static_argnames against its signature.",
             )
+        if inspect.Parameter.VAR_POSITIONAL not in kinds:  # however many the caller passes
+            self._numbers = {n % len(positional) for n in self._numbers}
         self._names |= {name for n, name in enumerate(positional) if n in self._numbers}
         self._numbers |= {n for n, name in enumerate(positional) if name in self._names}
 

@@ -21,7 +21,16 @@ from functrans._core.spec import NDArray
 MISSING: Any = object()
 CONTAINERS = (list, dict, set, collections.deque, bytearray)
 
-_ATOMS = frozenset({int, float, complex, bool, str, bytes, type(None), range, slice, np.ufunc})
+_ATOMS = frozenset(
+    {int, float, complex, bool, str, bytes, type(None), range, slice, np.ufunc, types.CodeType}
+)
+_GENERATORS = (
+    np.random.Generator,
+    np.random.RandomState,
+    np.random.BitGenerator,
+    np.random.SeedSequence,
+    random.Random,
+)
 _REFLECTION = frozenset({"getattr", "vars", "__dict__", "attrgetter", "asdict", "astuple"})
 _ATTRIBUTE_LOADS = ("LOAD_METHOD", "LOAD_ATTR")
 _APPENDERS = frozenset({"append", "appendleft", "extend", "add"})
@@ -55,6 +64,8 @@ def _names_in(code: types.CodeType) -> _Names:
         if method in _APPENDERS and kind in ("LOAD_DEREF", "LOAD_GLOBAL", "LOAD_ATTR"):
             attributes.add(f"{name}.{method}")
             continue
+        if kind == "STORE_ATTR" and code.co_name == "__init__":
+            continue  # it fills a new object, and says nothing of what is read from an old one
         if kind.endswith(("_GLOBAL", "_DEREF", "_NAME")):
             (imports if kind == "IMPORT_NAME" else variables).add(name)
         elif kind.endswith(("_ATTR", "_METHOD")) or kind in ("LOAD_CONST", "IMPORT_FROM"):
@@ -66,6 +77,8 @@ def _names_in(code: types.CodeType) -> _Names:
             attributes |= inner.attributes
             imports |= inner.imports
     attributes |= {name.partition(".")[2] for name in attributes if "." in name}
+    if "globals" in variables:
+        variables |= attributes
     return _Names(frozenset(variables), frozenset(attributes), frozenset(imports))
 
 
@@ -143,7 +156,8 @@ class Captures:
             self.arrays.append((name, found))
             if found.dtype == object:
                 self._pending += [(name, item) for item in found.flat]
-        elif isinstance(found, np.random.Generator | np.random.RandomState | random.Random):
+            self._visit_library_state(name, found)
+        elif isinstance(found, _GENERATORS):
             self.generators.append((name, found))
         elif cls is types.FunctionType:
             self._visit_function(found)
@@ -178,19 +192,20 @@ class Captures:
         self._reflects |= not _REFLECTION.isdisjoint(names.variables | names.attributes)
         for name, cell in cells.items():
             if self._is_read(name, _cell_value(cell), names.variables, names.attributes):
-                store = functools.partial(setattr, cell, "cell_contents")
+                store = functools.partial(_assign, cell, "cell_contents")
                 self._add_slot(name, functools.partial(_cell_value, cell), store)
         appended = {name.partition(".")[0] for name in names.attributes if "." in name}
         for name in (names.variables | appended) - {*cells, *code.co_cellvars}:
             value = function.__globals__.get(name, MISSING)
-            if value is MISSING and name in function.__builtins__:
-                continue
             if self._is_read(name, value, names.variables, names.attributes):
                 self._add_entry(name, function.__globals__, name)
-        self._pending += [(name, sys.modules.get(name)) for name in names.imports]
-        self._pending += [
-            ("a default", d) for d in (function.__defaults__, function.__kwdefaults__)
-        ]
+        package = (function.__globals__.get("__package__") or "").split(".")
+        for name in names.imports:  # which may be relative to any enclosing package
+            for depth in range(len(package) + 1):
+                module = ".".join([*package[:depth], name]).strip(".")
+                self._pending.append((name, sys.modules.get(module)))
+        for part in ("__code__", "__defaults__", "__kwdefaults__"):  # reloading replaces them
+            self._add_attribute(f"{function.__name__}.{part}", function, part, is_slot=True)
         self._owners.append((function.__name__, function, set()))
 
     @staticmethod
@@ -208,13 +223,22 @@ class Captures:
         self._pending += [(f"{name}[{k!r}]", item) for k, item in items if type(item) not in _ATOMS]
         if type(found) in (*CONTAINERS, tuple):
             return
-        self._owners.append((name, found, set()))
-        self._pending.append((name, type(found)))
         state = getattr(found, "__dict__", {})
         self._pending.append((name, state.get("__wrapped__", getattr(found, "__func__", None))))
+        if type(found).__module__.partition(".")[0] == "functrans":
+            return  # a compiled function's cache is no part of what it computes
+        self._owners.append((name, found, set()))
+        self._pending.append((name, type(found)))
         if not self._is_user_module(type(found).__module__):
-            # A library object, such as a sparse matrix, reads its own arrays by its own names.
-            self._pending += [(name, x) for x in state.values() if type(x) is np.ndarray]
+            self._visit_library_state(name, found)
+
+    def _visit_library_state(self, label: str, found: Any) -> None:
+        """A library object, such as a sparse matrix, reads its arrays by names of its own."""
+        for name, value in getattr(found, "__dict__", {}).items():
+            if isinstance(value, (np.ndarray, np.generic, *_GENERATORS)):
+                self._add_attribute(f"{label}.{name}", found, name, is_slot=False)
+        if isinstance(generator := getattr(type(found), "random_state", None), property):
+            self._pending.append((label, generator.__get__(found)))  # a distribution of SciPy's
 
     def _follow_attributes(self, label: str, owner: Any, followed: set[str]) -> None:
         state = getattr(owner, "__dict__", {})
@@ -230,7 +254,7 @@ class Captures:
         for name in present - followed:
             is_special = name.startswith("__") and name.endswith("__")
             if is_special:
-                wanted = is_class and type(state.get(name)) is types.FunctionType
+                wanted = is_class and callable(state.get(name))
             else:
                 named = self._attributes
                 wanted = self._is_read(name, state.get(name), named, named)
@@ -272,11 +296,16 @@ def _package_of(function: Any) -> str | None:
 
 def generator_state(generator: Any) -> Any:
     """A value that compares unequal after any draw."""
+    if isinstance(generator, random.SystemRandom):
+        return object()  # it has no state to show that it was left alone
     if isinstance(generator, random.Random):
-        return None if isinstance(generator, random.SystemRandom) else generator.getstate()
-    legacy = isinstance(generator, np.random.RandomState)
-    state = generator.get_state(legacy=False) if legacy else generator.bit_generator.state
-    return _comparable(state)
+        return generator.getstate()
+    if isinstance(generator, np.random.RandomState):
+        return _comparable(generator.get_state(legacy=False))
+    if isinstance(generator, np.random.SeedSequence):
+        return generator.n_children_spawned
+    bits = getattr(generator, "bit_generator", generator)
+    return _comparable(bits.state), getattr(bits.seed_seq, "n_children_spawned", None)
 
 
 def _comparable(state: Any) -> Any:

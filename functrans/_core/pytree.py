@@ -106,16 +106,34 @@ def map_leaves(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
 
 def spread(prefix: Any, structure: TreeDef, what: str) -> list[Any]:
     """One entry of ``prefix`` for each leaf of ``structure``. In a prefix, None is a leaf."""
-    flatten(prefix)  # registers its dataclasses
-    entries, outline = optree.tree_flatten(prefix, lambda x: x is None, namespace=_NAMESPACE)
+
+    def entries(outline: Any, part: TreeDef) -> list[Any]:
+        if outline is None or flatten(outline)[1].is_leaf():
+            return [outline] * part.num_leaves
+        if (top := part.one_level()) is None:
+            raise ValueError("a container stands where there is a leaf")
+        pairs = zip(top.flatten_up_to(outline), part.children(), strict=True)
+        return [entry for pair in pairs for entry in entries(*pair)]
+
     try:
-        parts = outline.flatten_up_to(structure.unflatten([0] * structure.num_leaves))
+        return entries(prefix, structure)
     except ValueError as error:
         raise ArgumentError(
             f"{what} is {prefix!r}, which does not fit the structure {structure}.",
             "Give one integer or None for everything, or one for each item of a container.",
         ) from error
-    return [entry for entry, part in zip(entries, parts, strict=True) for _ in leaves(part)]
+
+
+def classes_and_statics(structure: TreeDef) -> list[Any]:
+    """The class and the static data of each container that is not a plain tuple, list or dict."""
+    found: list[Any] = []
+
+    def note(cls: type, static: Any, children: Any) -> None:
+        if cls not in (tuple, list, dict, type(None)):
+            found.extend((cls, static))
+
+    structure.walk([None] * structure.num_leaves, note)
+    return found
 
 
 def leaf_names(structure: TreeDef, root: str) -> list[str]:

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from functrans._core import hooks
-from functrans._core.dispatch import Level, Op
+from functrans._core.dispatch import Level, Op, ensure_alive
 from functrans._core.spec import Value
 from functrans._debug import levels, memory, twins, verifier
 from functrans._graph.program import Program
@@ -40,7 +40,8 @@ class Checker:
         if level is None:
             out = memory.run_kernel(op, operands, params, self._kept)
         else:
-            levels.check_nests(op, operands, level.number)
+            # An operand that escaped is the user's mistake. Only a dead level inside one is ours.
+            levels.check_nests(op, list(map(ensure_alive, operands)), level.number)
             out = level.process(op, operands, params)
         levels.check_nests(op, out if op.multiple else [out], level.number if level else 0)
         levels.check_types(op, operands, params, out)

@@ -10,8 +10,6 @@ from functrans._array.array import WEAK, Array, byte_strides
 from functrans._array.layout import dense
 from functrans._array.operands import supported, value_of
 from functrans._core import pytree
-from functrans._core.captures import Captures
-from functrans._core.dispatch import inside_transform
 from functrans._core.errors import ArgumentError, GraphMismatchError
 from functrans._core.spec import Spec, Value, describe
 from functrans._graph.frozen_state import FrozenState
@@ -27,6 +25,7 @@ from functrans._transforms.boundary import (
     is_array,
     is_numeric,
     kind_of,
+    operand_value,
     overlapping,
 )
 from functrans._transforms.outcome import Constant, Outcome
@@ -47,16 +46,8 @@ def overlaps(leaves: Sequence[Any], positions: Sequence[int]) -> list[Any]:
     for position in positions:
         for other in overlapping(leaves, position):
             a, b = placement(leaves[position]), placement(leaves[other])
-            found.append(
-                (
-                    position,
-                    other,
-                    a.storage_id == b.storage_id,
-                    a.offset - b.offset,
-                    a.strides,
-                    b.strides,
-                )
-            )
+            together = a.storage_id == b.storage_id
+            found.append((position, other, together, a.offset - b.offset, a.strides, b.strides))
     return found
 
 
@@ -85,7 +76,7 @@ class Trace:
         boundary = Boundary(name, args, kwargs, aliased=True)
         self.structure = boundary.structure
         self.positions = [p for p, leaf in enumerate(boundary.leaves) if is_input(leaf)]
-        captures = Captures(function, [leaf for leaf in boundary.leaves if not is_input(leaf)])
+        captures = boundary.captures(function)
         self.state = FrozenState(captures)
         values: list[Value] = []
         with (
@@ -155,7 +146,7 @@ class Graph:
         self._static = {p: leaf for p, leaf in enumerate(leaves) if not is_input(leaf)}
         self._kinds = [None if type(leaf) is Spec else kind_of(leaf) for leaf in leaves]
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         trace = self._trace
         leaves, structure = pytree.flatten((args, kwargs))
         if structure != trace.structure:
@@ -174,15 +165,18 @@ class Graph:
             raise _mismatch(
                 "its arguments had other strides or overlaps, which decided what aliases"
             )
-        return trace.outcome.finish(leaves, self._program.run(*values), Exit(leaves))
+        results = self._program.run(*values)
+        for position in trace.positions:  # a result may view what was a 0-d array when traced
+            if not isinstance(leaves[position], Array | np.ndarray):
+                leaves[position] = np.asarray(leaves[position])
+        return trace.outcome.finish(leaves, results, Exit(leaves))
 
     def _input(self, leaves: Sequence[Any], position: int, traced: Any) -> Value:
         leaf, kind = leaves[position], self._kinds[position]
         if not is_numeric(leaf):
             raise _mismatch(f"leaf {position} was {describe(traced)}, not a {type(leaf).__name__}")
         written = position in self._trace.outcome.writes
-        # A graph's ops may outlive this call on a tape, so they get a snapshot.
-        value = value_of(leaf) if inside_transform() else entry_value(leaf)
+        value = operand_value(leaf)
         if (value.shape, value.dtype) != (traced.shape, traced.dtype):
             raise _mismatch(f"leaf {position} was {describe(traced)}, not {describe(value)}")
         weakness_differs = (kind is WEAK) != (kind_of(leaf) is WEAK)

@@ -1,6 +1,7 @@
 """Writes a program out the way a NumPy user would."""
 
 import itertools
+import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,6 +18,10 @@ _INFIX = {
     "greater_equal": ">=",
 }  # fmt: skip
 _SHOWN_IN_FULL = 6  # the most elements that a constant has if it is written in place
+
+
+def _literal(numbers: Any) -> str:
+    return re.sub(r"\b(inf|nan)\b", r"np.\1", str(numbers))
 
 
 def _index(item: int | slice) -> str:
@@ -65,8 +70,8 @@ def _statement(node: Node, name_of: Callable[[Any], str], names: dict[Any, str])
             return f"{target} = {operands[1]}"
         if len(operands) == 2:
             return f"{target} += {operands[1]}"
-        array, _, indices = target[:-1].rpartition("[")
-        return f"np.add.at({array}, ({indices},), {operands[1]})"
+        array = _subscript(operands[0], [], **node.params)
+        return f"np.add.at({array}, ({', '.join(operands[2:])},), {operands[1]})"
     results = ", ".join(map(name_of, node.results))
     return f"{results} = {_expression(node, operands)}  # {', '.join(map(describe, node.results))}"
 
@@ -81,11 +86,11 @@ def listing(program: Program, writes: dict[int, Any], returned: Callable[[Any], 
             return names.get(x) or names.setdefault(x, f"v{next(numbers)}")
         if not isinstance(x, Tensor):
             if not x.shape:
-                return f"({x})" if str(x).startswith("-") else str(x)
+                return f"({_literal(x)})" if str(x).startswith("-") else _literal(x)
             if x.size and not any(x.strides):
-                return f"np.full({x.shape}, {x.flat[0]})"
+                return f"np.full({x.shape}, {_literal(x.flat[0])})"
             if x.size <= _SHOWN_IN_FULL:
-                return f"np.array({x.tolist()})"
+                return f"np.array({_literal(x.tolist())})"
         if id(x) not in names:
             names[id(x)] = f"c{len(constants)}"
             constants.append(f"# {names[id(x)]} is a constant {describe(x)}")

@@ -31,9 +31,15 @@ from functrans._array.operands import NUMBERS, plain, value_of
 from functrans._core import pytree
 from functrans._core.captures import Captures
 from functrans._core.dispatch import Level, Tensor, ensure_alive, inside_transform
-from functrans._core.errors import CapturedStateError, FuncTransError, SharedWriteError
+from functrans._core.errors import (
+    ArgumentError,
+    CapturedStateError,
+    FuncTransError,
+    SharedWriteError,
+    UntracedWriteError,
+)
 from functrans._core.snapshot import is_frozen
-from functrans._core.spec import NDArray, Shape, Value
+from functrans._core.spec import NDArray, Shape, Spec, Value
 
 
 def is_array(leaf: Any) -> bool:
@@ -61,7 +67,19 @@ def entry_value(leaf: Any) -> Value:
     """A numeric leaf's value. For an ndarray, that is the caller's own memory."""
     if type(leaf) is Array:
         return ensure_alive(read(leaf))
+    if type(leaf) is Spec:
+        raise ArgumentError(
+            f"{leaf} has no values to compute with.",
+            "Pass an array. A Spec stands in for one only in make_fx and explain.",
+        )
     return plain(leaf) if isinstance(leaf, np.ndarray) else value_of(leaf)
+
+
+def operand_value(leaf: Any) -> Value:
+    """A leaf's value for ops to use. A tape may keep it, so under a transform it is a snapshot."""
+    if type(leaf) is not Array and isinstance(leaf, np.ndarray) and inside_transform():
+        return value_of(leaf)
+    return entry_value(leaf)
 
 
 def entry_layout(leaf: Any) -> Layout:
@@ -159,6 +177,11 @@ class Boundary:
         self._refuse_second_routes(function)
         return out
 
+    def captures(self, function: Callable[..., Any]) -> Captures:
+        """What the function can reach, through its arguments' methods and attributes too."""
+        opaque = [leaf for leaf in self.leaves if not is_numeric(leaf) and type(leaf) is not Spec]
+        return Captures(function, [*opaque, *pytree.classes_and_statics(self.structure)])
+
     def writes(self) -> dict[int, Value]:
         """The final value of each argument that was written to."""
         return {
@@ -232,8 +255,7 @@ class Boundary:
             p for p, a in self.admitted.items() if _version(self.leaves[p]) != a.source_version
         ]
         if written and not shared:
-            opaque = [leaf for leaf in self.leaves if not is_numeric(leaf)]
-            found = Captures(function, opaque)
+            found = self.captures(function)
             reachable = [*found.traced, *(array for _, array in found.arrays)]
             shared = [
                 p for p in written if any(shares_memory(self.leaves[p], x) for x in reachable)
@@ -286,7 +308,7 @@ class Exit:
         ]
         for position, value in zip(writes, values, strict=True):
             if type(leaves[position]) is not Array and isinstance(value, Tensor):
-                raise SharedWriteError(
+                raise UntracedWriteError(
                     f"a value traced by {value.level.name} was written to an argument "
                     "that is a plain NumPy array, which cannot hold it.",
                     "Make that array with functrans.numpy, or pass it to the outer transform.",

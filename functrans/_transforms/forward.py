@@ -16,6 +16,7 @@ from functrans._transforms.derivatives import (
     evaluate,
     seed_values,
 )
+from functrans._transforms.transformed import require_function
 
 
 class DualTensor(Tensor):
@@ -71,6 +72,7 @@ def jvp(
     f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], *, has_aux: bool = False
 ) -> tuple[Any, ...]:
     """Call ``f(*primals)`` and give ``(out, tangent)``, or ``(out, tangent, aux)``."""
+    require_function(f)
     if type(primals) not in (tuple, list) or type(tangents) not in (tuple, list):
         raise ArgumentError(
             "jvp takes its primals and tangents as tuples, with one item per argument.",

@@ -1,5 +1,6 @@
 """Jacobians and Hessians: one of the two modes, batched over a basis."""
 
+import contextlib
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from functrans._transforms.batching import BatchedTensor, BatchLevel, chunks, jo
 from functrans._transforms.boundary import Boundary, Exit
 from functrans._transforms.derivatives import Argnums, Evaluation, Variables
 from functrans._transforms.forward import push_forward
+from functrans._transforms.randomness import no_plain_draws
 from functrans._transforms.reverse import Recording
 from functrans._transforms.transformed import Transformed
 
@@ -88,7 +90,8 @@ def _run_jacrev(
 def _run_jacfwd(
     function: Any, args: Any, kwargs: Any, argnums: Argnums, has_aux: bool, chunk_size: int | None
 ) -> Any:
-    variables = Variables(Boundary("jacfwd", args, kwargs), argnums, len(args))
+    boundary = Boundary("jacfwd", args, kwargs)
+    variables = Variables(boundary, argnums, len(args))
     if any(map(is_complex, variables.values)):
         raise ArgumentError(
             "jacfwd cannot describe a complex input with one matrix.",
@@ -96,12 +99,16 @@ def _run_jacfwd(
         )
     basis, pushed = _Basis(variables.values), []
     pieces = chunks(basis.size, chunk_size)
-    for chunk in pieces:
-        # Only tangents are batched, so the function's writes happen once unless it runs again.
-        with BatchLevel("jacfwd", len(chunk), repeats=len(pieces) > 1) as level:
-            boundary, seeds = Boundary("jacfwd", args, kwargs), basis.seeds(level, chunk)
-            call, found = push_forward(function, boundary, variables, seeds, has_aux)
-            pushed.append([level.batch_of(value) for value in found])
+    repeats = len(pieces) > 1  # only tangents are batched, so one chunk is one ordinary call
+    watch: Any = contextlib.nullcontext()
+    if repeats:
+        watch = no_plain_draws(boundary.captures(function), "each chunk would get its own draw")
+    with watch:
+        for chunk in pieces:
+            with BatchLevel("jacfwd", len(chunk), repeats) as level:
+                boundary, seeds = Boundary("jacfwd", args, kwargs), basis.seeds(level, chunk)
+                call, found = push_forward(function, boundary, variables, seeds, has_aux)
+                pushed.append([level.batch_of(value) for value in found])
     batches = [join(parts) for parts in zip(*pushed, strict=True)]
 
     def block(output: int, variable: int) -> Value:

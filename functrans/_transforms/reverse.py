@@ -8,7 +8,7 @@ from functrans._core.spec import Value, describe, filled
 from functrans._transforms.boundary import Boundary, Exit
 from functrans._transforms.derivatives import Argnums, Variables, evaluate, seed_values
 from functrans._transforms.tape import GradLevel, GradTensor
-from functrans._transforms.transformed import Transformed
+from functrans._transforms.transformed import Transformed, require_function
 
 
 class Recording:
@@ -84,6 +84,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     The pullback maps cotangents shaped like ``out`` to a tuple with one for each primal. It can
     be called again, vmapped and differentiated.
     """
+    require_function(f)
     recording = Recording("vjp", f, primals, {}, range(len(primals)), has_aux)
     call = recording.call
 

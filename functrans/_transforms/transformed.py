@@ -11,31 +11,45 @@ from functrans._core import pytree
 from functrans._core.errors import ArgumentError
 
 
+def require_function(function: Any) -> None:
+    if not callable(function):
+        raise ArgumentError(
+            f"a transform needs a function, but was given a {type(function).__name__}.",
+            "Pass the function itself, as in grad(f)(x), not the result of calling it.",
+        )
+
+
 class Transformed:
     """Calls ``run(function, args, kwargs, **options)``."""
 
     __wrapped__: Callable[..., Any]
+    _owner: type | None = None  # the class of which this is a method
 
     def __init__(self, run: Callable[..., Any], function: Any, options: dict[str, Any]) -> None:
-        if not callable(function):
-            raise ArgumentError(
-                f"a transform needs a function, but was given a {type(function).__name__}.",
-                "Pass the function itself, as in grad(f)(x), not the result of calling it.",
-            )
+        require_function(function)
         functools.update_wrapper(self, function, updated=())
         self._run, self._options = run, options
 
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self._run(self.__wrapped__, args, kwargs, **self._options)
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        function = self.__wrapped__
+        if self._owner is not None and args and self._skips(args[0], self._owner):
+            function, args = types.MethodType(function, args[0]), args[1:]
+        return self._run(function, args, kwargs, **self._options)
+
+    def _skips(self, first: Any, owner: type) -> bool:
+        """A method's ``self`` is argument 0, unless that is the default and it is no pytree."""
+        takes_first = 0 in (self._options.get("argnums"), self._options.get("in_dims"))
+        return takes_first and isinstance(first, owner) and pytree.flatten(first)[1].is_leaf()
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        layer: Any = self
+        while layer is not None:  # Python tells only the outermost decorator
+            if isinstance(layer, Transformed):
+                layer._owner = owner
+            layer = getattr(layer, "__wrapped__", None)
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
-        if instance is None:
-            return self
-        # `self` counts as argument 0, unless that is the default and `self` holds no leaves.
-        takes_first = 0 in (self._options.get("argnums"), self._options.get("in_dims"))
-        if takes_first and pytree.flatten(instance)[1].is_leaf():
-            return Transformed(self._run, self.__wrapped__.__get__(instance, owner), self._options)
-        return types.MethodType(self, instance)
+        return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:
         try:  # as a decorator, we have taken the name by which the function would be pickled

@@ -1,13 +1,14 @@
 """``vmap``: a loop over examples and a stack of their results, run as one call."""
 
 import contextlib
+import functools
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from functrans._array.layout import dense
 from functrans._array.operands import value_of
 from functrans._core import pytree
-from functrans._core.captures import Captures
 from functrans._core.dispatch import ensure_alive
 from functrans._core.errors import ArgumentError, OutputError
 from functrans._core.spec import Value
@@ -17,10 +18,10 @@ from functrans._transforms.boundary import (
     Boundary,
     Exit,
     entry_layout,
-    entry_value,
     is_array,
     is_numeric,
     kind_of,
+    operand_value,
 )
 from functrans._transforms.randomness import no_plain_draws
 from functrans._transforms.transformed import Transformed
@@ -50,9 +51,8 @@ def _mapped_axes(boundary: Boundary, in_dims: Any) -> dict[int, int]:
     axes = {}
     for position, dim in enumerate(pytree.spread(in_dims, boundary.structure.child(0), "in_dims")):
         if dim is not None:
-            leaf = boundary.leaves[position]
-            ndim = leaf.ndim if is_array(leaf) else 0
-            axes[position] = _axis(dim, ndim, "in_dims", lambda p=position: boundary.leaf_name(p))  # type: ignore[misc]
+            leaf, name = boundary.leaves[position], functools.partial(boundary.leaf_name, position)
+            axes[position] = _axis(dim, leaf.ndim if is_array(leaf) else 0, "in_dims", name)
     return axes
 
 
@@ -76,22 +76,18 @@ def _run_chunk(
     function: Callable[..., Any],
     boundary: Boundary,
     axes: dict[int, int],
+    batches: dict[int, Value],
     chunk: range,
     out_dims: Any,
 ) -> _Chunk:
-    batches = {
-        p: rows(move_axis(entry_value(boundary.leaves[p]), axis, 0), chunk)
-        for p, axis in axes.items()
-    }
     with BatchLevel("vmap", len(chunk)) as level:
         for position, axis in axes.items():
-            tensor, layout = (
-                BatchedTensor(level, batches[position]),
-                entry_layout(boundary.leaves[position]),
-            )
+            tensor = BatchedTensor(level, rows(batches[position], chunk))
             if tensor.shape:
-                others = [other for other in range(len(layout.shape)) if other != axis]
-                example = layout.select(others)
+                layout = entry_layout(boundary.leaves[position])
+                example = layout.select([a for a in range(len(layout.shape)) if a != axis])
+                if not layout.size:  # NumPy gives an empty array strides of zero
+                    example = dense(example.shape)
                 writeable = layout.addressable().writeable
                 boundary.admit(position, tensor, example._replace(writeable=writeable))
             else:
@@ -152,21 +148,19 @@ def _run_vmap(
     boundary = Boundary("vmap", args, kwargs)
     axes = _mapped_axes(boundary, in_dims)
     pieces = chunks(_batch_size(boundary, axes), chunk_size)
+    batches = {p: move_axis(operand_value(boundary.leaves[p]), axis, 0) for p, axis in axes.items()}
     watch: Any = contextlib.nullcontext()
-    if randomness != "same" or len(pieces) > 1:
-        captures = Captures(function, [leaf for leaf in boundary.leaves if not is_numeric(leaf)])
-        watch = no_plain_draws(captures, "vmap would give every example the same draw")
+    if randomness != "same":
+        watch = no_plain_draws(
+            boundary.captures(function), "vmap would give every example the same draw"
+        )
+    elif len(pieces) > 1:
+        watch = no_plain_draws(boundary.captures(function), "each chunk would get its own draw")
+    done: list[_Chunk] = []
     with watch:
-        done = [
-            _run_chunk(
-                function,
-                Boundary("vmap", args, kwargs) if piece.start else boundary,
-                axes,
-                piece,
-                out_dims,
-            )
-            for piece in (_with_progress(pieces) if progress else pieces)
-        ]
+        for piece in _with_progress(pieces) if progress else pieces:
+            entry = Boundary("vmap", args, kwargs) if done else boundary
+            done.append(_run_chunk(function, entry, axes, batches, piece, out_dims))
     first, leave = done[0], Exit(boundary.leaves)
     columns = zip(*(chunk.values for chunk in done), strict=True)
     out = [_stacked(leave, *item) for item in zip(first.leaves, first.dims, columns, strict=True)]
