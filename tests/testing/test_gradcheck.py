@@ -1,0 +1,110 @@
+import dataclasses
+import itertools
+
+import numpy as onp
+import pytest
+from oracles import close, rand
+
+import functrans as ft
+import functrans.numpy as np
+from functrans._core.dispatch import OPS
+
+both_checks = pytest.mark.parametrize("check", [ft.gradcheck, ft.gradgradcheck])
+
+
+@dataclasses.dataclass
+class Layer:
+    w: object
+    steps: int
+    name: str
+
+
+def in_place(x):
+    x[1:] *= x[:-1]
+    return x
+
+
+@both_checks
+@pytest.mark.parametrize(
+    ("f", "inputs"),
+    [
+        (np.sin, (0.5,)),
+        (np.sin, (onp.array(0.5),)),
+        (np.sin, (rand(3).astype("f"),)),
+        (np.sin, (rand(2).astype(">f8"),)),
+        (np.exp, (onp.broadcast_to(rand(2), (2, 2)),)),
+        (lambda z, x: z * z.conj() * z * x, (rand(2) + 1j, 2.0)),
+        (lambda z: abs(z) ** 3, (1 + 2j,)),
+        (lambda xs: {"y": xs[0] @ xs[1], "n": xs[0].argmax()}, ([rand(2, 2).T, rand(2)],)),
+        (lambda layer, empty: layer.w**layer.steps, (Layer(rand(2), 3, "a"), rand(0))),
+        (lambda x, i: x[i] ** 2, (rand(3), onp.array([0, 0, 2]))),
+        (lambda x: 1e9 + x * x, (rand(2),)),
+        (ft.jit(in_place), (rand(3),)),
+    ],
+)
+def test_right_derivatives_pass(check, f, inputs):
+    assert check(f, inputs) is True
+
+
+@both_checks
+def test_inputs_are_left_alone(check):
+    x = rand(3)
+    check(in_place, (x,))
+    close(x, rand(3))
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8", "c16"])
+def test_wrong_derivative_is_named(dtype):
+    def f(p):
+        return p["a"] + ft.stop_gradient(p["b"][1])
+
+    inputs = ({"a": rand(2).astype(dtype), "b": rand(2).astype(dtype)},)
+    assert ft.gradcheck(f, inputs, raise_exception=False) is False
+    with pytest.raises(ft.GradcheckError, match=r"by inputs\[0\]\['b'\]\[1\]"):
+        ft.gradcheck(f, inputs)
+
+
+def test_wrong_second_derivative_passes_only_the_first_check():
+    def f(x):
+        held = ft.stop_gradient(x)
+        return held * held + 2 * held * (x - held)
+
+    assert ft.gradcheck(f, (rand(2),))
+    assert not ft.gradgradcheck(f, (rand(2),), raise_exception=False)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_nan_does_not_pass():
+    assert not ft.gradcheck(np.sqrt, (-1.0,), raise_exception=False)
+
+
+@pytest.mark.parametrize(
+    ("op", "rule", "faulty", "mode"),
+    [
+        ("sin", "vjp", lambda cotangent, *rest: [cotangent], "in reverse mode"),
+        ("sin", "jvp", lambda tangents, *rest: tangents[0], "in forward mode"),
+        ("negative", "batch", lambda size, batched, x: x, "in batched reverse mode"),
+    ],
+)
+def test_each_mode_is_checked(op, rule, faulty, mode, monkeypatch):
+    monkeypatch.setattr(OPS[op], rule, faulty)
+    with pytest.raises(ft.GradcheckError, match=mode):
+        ft.gradcheck(lambda x: -np.sin(x), (rand(2),))
+
+
+def test_pullback_that_drifts_is_caught(monkeypatch):
+    calls = itertools.count()
+    monkeypatch.setattr(OPS["negative"], "vjp", lambda g, *rest: [g * (-1 + 1e-12 * next(calls))])
+    assert ft.gradcheck(np.negative, (rand(2),), modes=["reverse"])
+    with pytest.raises(ft.GradcheckError, match="called again"):
+        ft.gradcheck(np.negative, (rand(2),))
+
+
+@both_checks
+@pytest.mark.parametrize(
+    ("f", "inputs"),
+    [(np.sin, rand(2)), (np.sin, [rand(2)]), (np.sin, (1,)), (np.argmax, (rand(2),))],
+)
+def test_check_that_could_not_fail_is_refused(check, f, inputs):
+    with pytest.raises((ft.ArgumentError, ft.OutputError)):
+        check(f, inputs, raise_exception=False)
