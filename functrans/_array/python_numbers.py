@@ -59,9 +59,9 @@ def python_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
 
 def _bool_as_integer(x: Any) -> Any:
     """Python adds bools as integers, where NumPy would take their or."""
-    if x.__class__ is not bool:
-        return x
-    return x.astype(int).item() if type(x) is Array else int(x)
+    if type(x) is Array:
+        return x.astype(int).item() if x.dtype.kind == "b" else x
+    return int(x) if type(x) is bool else x
 
 
 def _python_comparison(ufunc: np.ufunc, numbers: Sequence[Any], types: list[type]) -> Any:

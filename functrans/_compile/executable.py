@@ -14,10 +14,10 @@ import numpy as np
 from functrans._core.dispatch import Op
 from functrans._core.spec import Spec, Value, is_inexact, spec_of
 from functrans._graph.passes import optimise, without_dead_code
-from functrans._graph.program import Node, Program, Var, memory_owners
+from functrans._graph.program import Program
 from functrans._graph.proxy import capture
-from functrans._ops.shapes import copy
 from functrans._transforms.batching import BatchedTensor, BatchLevel
+from functrans._transforms.boundary import Exit
 from functrans._transforms.forward import DualLevel
 from functrans._transforms.tape import GradLevel, GradTensor
 
@@ -38,7 +38,7 @@ class Executable:
 
     @functools.cached_property
     def _optimised(self) -> Program:
-        return _with_fresh_outputs(optimise(self.program))
+        return optimise(self.program)
 
     @functools.cached_property
     def _backend(self) -> Backend | None:
@@ -50,15 +50,18 @@ class Executable:
             return NativeProgram(self._optimised)
 
     def run(self, *arguments: Value) -> tuple[Value, ...]:
+        """The outputs, each a new array in C order."""
         outputs = None
         if self._backend is not None and _ERROR_STATES.issuperset(np.geterr().values()):
             outputs = self._backend.run(arguments)
-        return tuple(self.run_on_numpy(*arguments) if outputs is None else outputs)
+        return tuple(self._run_on_numpy(*arguments) if outputs is None else outputs)
 
-    def run_on_numpy(self, *arguments: Value) -> list[Value]:
+    def _run_on_numpy(self, *arguments: Value) -> list[Value]:
         quiet: Any = {kind: "ignore" for kind, action in np.geterr().items() if action == "warn"}
         with np.errstate(**quiet):  # as silent as machine code is
-            return self._optimised.run(*arguments)
+            outputs = self._optimised.run(*arguments)
+        leave = Exit(arguments)
+        return [leave.own(x) for x in outputs]
 
     def explain(self) -> list[str]:
         traced, kept = len(self.program.nodes), len(self._optimised.nodes)
@@ -91,17 +94,6 @@ def _collector_paused() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
-
-
-def _with_fresh_outputs(program: Program) -> Program:
-    """The program, copying each output that would show an input's memory."""
-    owners, inputs = memory_owners(program.nodes), set(program.inputs)
-    nodes, outputs = list(program.nodes), list(program.outputs)
-    for position, x in enumerate(outputs):
-        if type(x) is Var and type(owner := owners.get(x, x)) is Var and owner in inputs:
-            outputs[position] = Var(x.shape, x.dtype)
-            nodes.append(Node(copy, (x,), {}, (outputs[position],), None))
-    return Program(program.inputs, nodes, outputs)
 
 
 def _present(values: Sequence[Value | None]) -> tuple[tuple[bool, ...], list[Value]]:

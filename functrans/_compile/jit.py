@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+from functrans._array.array import Array
 from functrans._compile.executable import Executable, call
 from functrans._compile.signature import StaticArguments, leaf_key
 from functrans._core import pytree
 from functrans._core.dispatch import active_levels, current_level
 from functrans._core.errors import ArgumentError, UnsupportedError
-from functrans._core.spec import Value
 from functrans._graph.graph import Trace
 from functrans._graph.proxy import CaptureLevel, GuardFailure
 from functrans._transforms.boundary import Exit, operand_value
@@ -30,10 +30,20 @@ class Variant:
         self.executable = Executable(self.trace.program, backend)
         del self.trace.program
 
-    def run(self, leaves: Sequence[Any], how: Callable[..., Sequence[Value]] | None = None) -> Any:
-        values = [operand_value(leaves[position]) for position in self.trace.positions]
-        results = call(*values, executable=self.executable) if how is None else how(*values)
-        return self.trace.outcome.finish(leaves, results, Exit(leaves))
+    def run(self, leaves: Sequence[Any], replay: bool = False) -> Any:
+        """Call it. With ``replay``, its ops are dispatched one by one instead."""
+        trace, executable = self.trace, self.executable
+        values = [operand_value(leaves[position]) for position in trace.positions]
+        if replay:
+            return trace.outcome.finish(leaves, executable.program.run(*values), Exit(leaves))
+        results = call(*values, executable=executable)
+        if (
+            trace.outcome.is_plain
+            and current_level.get() is None
+            and Array not in map(type, leaves)
+        ):
+            return trace.outcome.adopt(results)
+        return trace.outcome.finish(leaves, results, Exit(()))
 
 
 def _run_jit(function: Any, args: Any, kwargs: Any, **options: Any) -> Any:
@@ -72,11 +82,11 @@ class Compiled(Transformed):
             return self._run(function, args, kwargs)
         variant = self._compile(function, args, kwargs, key, paths)
         if not variant.trace.is_reusable:  # it closes over values of an outer transform
-            return variant.run(leaves, variant.executable.program.run)
+            return variant.run(leaves, replay=True)
         try:
             return variant.run(leaves)
         except GuardFailure:  # a branch so close that the order of a sum decides it
-            return variant.run(leaves, variant.executable.program.run)
+            return variant.run(leaves, replay=True)
 
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """How a call with these arguments runs, and which ops are left to NumPy's kernels.

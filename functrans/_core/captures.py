@@ -82,6 +82,12 @@ def _names_in(code: types.CodeType) -> _Names:
     return _Names(frozenset(variables), frozenset(attributes), frozenset(imports))
 
 
+def _is_inert(name: str, method: Any) -> bool:
+    """Whether a special method cannot affect a result: it prints, or ``dataclass`` wrote it."""
+    is_generated = "__create_fn__" in getattr(getattr(method, "__code__", None), "co_qualname", "")
+    return name in ("__repr__", "__str__") or (is_generated and name != "__init__")
+
+
 def _cell_value(cell: types.CellType) -> Any:
     try:
         return cell.cell_contents
@@ -113,6 +119,7 @@ class Captures:
         self.arrays: list[tuple[str, NDArray]] = []
         self.generators: list[tuple[str, Any]] = []
         self.traced: list[Any] = []
+        self.has_unfilled_caches = False  # a cached_property, which a call may fill harmlessly
         self._own_package = _package_of(function)
         self._attributes: set[str] = set()
         self._reflects = False
@@ -254,7 +261,7 @@ class Captures:
         for name in present - followed:
             is_special = name.startswith("__") and name.endswith("__")
             if is_special:
-                wanted = is_class and callable(state.get(name))
+                wanted = is_class and callable(state.get(name)) and not _is_inert(name, state[name])
             else:
                 named = self._attributes
                 wanted = self._is_read(name, state.get(name), named, named)
@@ -269,8 +276,10 @@ class Captures:
         ):
             # An attribute that is set later would hide the class's, or change what hasattr says.
             for name in self._attributes - present - followed:
-                if name.isidentifier():
-                    followed.add(name)
+                followed.add(name)
+                if isinstance(getattr(type(owner), name, None), functools.cached_property):
+                    self.has_unfilled_caches = True
+                elif name.isidentifier():
                     self._add_entry(f"{label}.{name}", state, name)
 
     def _add_attribute(self, label: str, owner: Any, name: str, is_slot: bool) -> None:

@@ -1,12 +1,14 @@
 """The captured Python state that a graph has frozen, and whether it still holds."""
 
 import contextlib
+import functools
 import operator
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
+from functrans._array.array import read
 from functrans._array.operands import NUMBERS
 from functrans._core.captures import Captures
 from functrans._core.errors import CapturedStateError
@@ -41,13 +43,20 @@ class FrozenState:
         self._values = [slot.value for slot in captures.slots]
         self._containers = [(name, c, _items(c)) for name, c in captures.containers]
         self._arrays = [(name, a, np.array(a)) for name, a in captures.arrays if not is_frozen(a)]
+        for array in captures.traced:  # its value is immutable, and a write replaces it
+            self._getters.append(functools.partial(read, array))
+            self._values.append(read(array))
 
     def holds(self) -> bool:
-        return (
-            _all_same(list(map(operator.call, self._getters)), self._values)
-            and all(_all_same(_items(now), before) for _, now, before in self._containers)
-            and all(same_bits(np.asarray(now), before) for _, now, before in self._arrays)
-        )
+        if not _all_same(list(map(operator.call, self._getters)), self._values):
+            return False
+        for _, container, items in self._containers:
+            if not _all_same(_items(container), items):
+                return False
+        for _, array, content in self._arrays:  # noqa: SIM110  # a generator costs a microsecond
+            if not same_bits(np.asarray(array), content):
+                return False
+        return True
 
     def _restore(self) -> list[str]:
         """Undo every change, and name what had changed."""

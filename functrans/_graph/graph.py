@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from functrans._array.aliases import placement
-from functrans._array.array import WEAK, Array, byte_strides
+from functrans._array.array import WEAK, Array, byte_strides, is_traced
 from functrans._array.layout import dense
 from functrans._array.operands import supported, value_of
 from functrans._core import pytree
@@ -92,7 +92,10 @@ class Trace:
             if readable:  # a result that is a view needs no node, but a reader wants to see one
                 values += [value_of(leaf) for leaf in pytree.leaves(out) if is_numeric(leaf)]
             self.program: Program = level.program(values)
-        self.is_reusable = not level.holds_outer_values and not captures.traced
+        if captures.has_unfilled_caches:
+            captures = boundary.captures(function)
+            self.state = FrozenState(captures)
+        self.is_reusable = not level.holds_outer_values and not any(map(is_traced, captures.traced))
         # A Python number promotes as a NumPy scalar does, unless it meets a narrower dtype.
         self.has_narrow_dtypes = readable and level.has_narrow_dtypes()
         self._strides = list(map(_strides, boundary.leaves)) if level.layout_mattered else None

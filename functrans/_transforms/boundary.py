@@ -290,8 +290,8 @@ class Exit:
             layout = dense(value.shape, order) if order and kind is ARRAY else None
             return Array(ensure_alive(value), layout, kind)
         if kind is not ARRAY:
-            return value.item() if kind is WEAK else value[()]
-        array = self._own(value, order)
+            return value.item() if kind is WEAK and self._nested else value[()]
+        array = self.own(value, order)
         return new_array(array, order) if self._nested else array
 
     def like(self, leaf: Any, value: Value) -> Any:
@@ -322,7 +322,8 @@ class Exit:
     def _detach(self, value: NDArray) -> NDArray:
         return value.copy() if locate(value)[0] in self._taken else value
 
-    def _own(self, value: Value, order: Shape | None) -> NDArray:
+    def own(self, value: Value, order: Shape | None = None) -> NDArray:
+        """A plain value as an ndarray that nothing else can reach, copied only if need be."""
         if type(value) is not np.ndarray:
             return np.array(value)
         packed = value.transpose(order) if order else value

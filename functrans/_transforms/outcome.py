@@ -28,7 +28,7 @@ from functrans._array.layout import Layout, shadow
 from functrans._array.operands import value_of
 from functrans._core import pytree
 from functrans._core.dispatch import Tensor, ensure_alive
-from functrans._core.spec import Shape, Value
+from functrans._core.spec import NDArray, Shape, Value
 from functrans._transforms.boundary import Boundary, Exit, entry_layout, is_array, kind_of
 
 
@@ -82,7 +82,12 @@ class Outcome:
         cells = [cell_of(leaf) for leaf in leaves if type(leaf) is Array and is_array(leaf)]
         self._uses = collections.Counter(cells)
         self._owners: dict[Cell, tuple[Fresh, Layout]] = {}
-        self.leaves = [self._describe(leaf, boundary) for leaf in leaves]
+        self.leaves: list[Any] = [self._describe(leaf, boundary) for leaf in leaves]
+        # Whether the values, if they are new arrays in C order, need nothing done to them.
+        self.is_plain = not self.writes and all(
+            leaf == Fresh(index, leaf.kind) if type(leaf) is Fresh else False
+            for index, leaf in enumerate(self.leaves)
+        )
         del self._values, self._arguments, self._storages, self._uses, self._owners
 
     def _add(self, value: Value) -> int:
@@ -136,6 +141,11 @@ class Outcome:
             picks.append((cell.choices, tuple(map(self._add, cell.indices))))
             cell = cell.parent
         return PickedView(found, tuple(picks), self._fresh(leaf)) if picks else found
+
+    def adopt(self, values: Sequence[NDArray]) -> Any:
+        """``finish``, outside any transform, for a plain outcome and new arrays in C order."""
+        pairs = zip(self.leaves, values, strict=True)
+        return self.structure.unflatten([x if leaf.kind is ARRAY else x[()] for leaf, x in pairs])
 
     def finish(self, arguments: Sequence[Any], values: Sequence[Value], leave: Exit) -> Any:
         """Do to these arguments what the call did to its own, and return what it returned."""

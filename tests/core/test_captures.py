@@ -268,3 +268,23 @@ def test_draw_through_an_argument_is_noticed(transform):
 def test_derivative_draws_once_as_the_function_does():
     rng = np.random.default_rng(0)
     assert ft.grad(lambda x: x * rng.random())(1.0) == np.random.default_rng(0).random()
+
+
+def test_a_cached_property_may_be_filled_while_tracing_and_is_guarded_after():
+    traces = []
+
+    class Grid:
+        @functools.cached_property
+        def weights(self):
+            return np.arange(3.0)
+
+    def f(x):
+        traces.append(1)
+        return x * grid.weights
+
+    grid, compiled = Grid(), ft.jit(f)
+    for _ in range(2):
+        close(compiled(np.ones(3)), [0.0, 1.0, 2.0])
+    assert len(traces) == 1
+    grid.weights[0] = 5.0
+    close(compiled(np.ones(3)), [5.0, 1.0, 2.0])

@@ -30,4 +30,5 @@ def test_an_answer_that_numpy_would_get_wrong_is_refused(function, fine, beyond)
 def test_a_comparison_stays_traced_and_adds_as_python_bools_do():
     graph = ft.make_fx(lambda x, y: ((x > 0) + (y > 0), (x > 0) & (y > 0), -(x > 0)))(1.0, 2.0)
     for x, y in [(1.0, 2.0), (1.0, -2.0), (-1.0, -2.0)]:
-        assert repr(graph(x, y)) == repr(((x > 0) + (y > 0), (x > 0) & (y > 0), -(x > 0)))
+        got = tuple(number.item() for number in graph(x, y))
+        assert repr(got) == repr(((x > 0) + (y > 0), (x > 0) & (y > 0), -(x > 0)))
