@@ -4,6 +4,8 @@ Every operation on an Array, from ``a + b`` to ``np.linalg.solve``, is named by 
 does it to an ndarray. So debug mode can run that callable beside ours, whatever the operation.
 """
 
+import importlib
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -24,8 +26,16 @@ def implements(*functions: Any) -> Callable[[Function], Function]:
     return register
 
 
+def _from_scipy(function: Any) -> Callable[..., Any] | None:
+    """SciPy is slow to import, so our part for each of its modules loads once the user has it."""
+    for name in ("special", "linalg", "stats"):
+        if f"scipy.{name}" in sys.modules:
+            importlib.import_module(f"functrans.scipy.{name}")
+    return IMPLEMENTATIONS.get(function)
+
+
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    ours = IMPLEMENTATIONS.get(function)
+    ours = IMPLEMENTATIONS.get(function) or _from_scipy(function)
     if ours is None:
         return IMPLEMENTATIONS[ON_CONSTANTS](function, args, kwargs, None)
     try:

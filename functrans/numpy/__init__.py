@@ -9,12 +9,20 @@ import numpy as _numpy
 
 from functrans.numpy import (  # noqa: F401
     _creation,
+    _einsum,
+    _functional,
+    _index_tricks,
     _mathematics,
     _methods,
+    _polynomials,
     _products,
+    _rearranging,
     _reductions,
     _selection,
     _shapes,
+    _sorting,
+    _statistics,
+    fft,
     linalg,
 )
 from functrans.numpy._namespace import mirror as _mirror

@@ -6,13 +6,15 @@ import math
 import zlib
 
 import numpy as onp
+import scipy
 
 import functrans as ft
 import functrans.numpy as np
+import functrans.scipy as ft_scipy
 
-# What `np` and the other names in a sample's code mean on each side. `onp` makes plain ndarrays.
-OURS = {"np": np, "onp": onp, "ft": ft}
-NUMPYS = {"np": onp, "onp": onp}
+# What `np` and the other names in a sample's code mean on each side. `onp` is always real.
+OURS = {"np": np, "onp": onp, "ft": ft, "scipy": ft_scipy, "oscipy": scipy}
+NUMPYS = {"np": onp, "onp": onp, "scipy": scipy, "oscipy": scipy}
 
 _LARGE = 400  # elements: well past where the native backend stops using scalars
 

@@ -7,6 +7,7 @@ import pytest
 from op_table.table import TABLE
 
 import functrans as ft
+import functrans.scipy
 from functrans._array.registry import IMPLEMENTATIONS, ON_CONSTANTS
 from functrans._core import hooks
 from functrans._core.dispatch import OPS, Aliasing
@@ -81,6 +82,9 @@ def survey():
         hooks.checker.local.reset(token)
     return survey
 
+
+for _module in functrans.scipy.__all__:  # each registers its functions when it is first used
+    getattr(functrans.scipy, _module)
 
 # Read now, since other tests declare ops of their own when they run.
 PRIMITIVES = dict(OPS)

@@ -1,0 +1,1 @@
+"""Functions that call a function of the user's."""

@@ -1,0 +1,1 @@
+"""Index grids, `r_` and `c_`."""

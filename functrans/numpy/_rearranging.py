@@ -1,0 +1,1 @@
+"""Functions that repeat, pad, insert and delete."""

@@ -1,0 +1,13 @@
+"""``numpy.fft``'s names."""
+
+from typing import TYPE_CHECKING
+
+import numpy as _numpy
+
+from functrans.numpy import _fft  # noqa: F401
+from functrans.numpy._namespace import mirror as _mirror
+
+if TYPE_CHECKING:
+    from numpy.fft import *  # noqa: F403
+else:
+    __all__, __getattr__ = _mirror(_numpy.fft, globals())

@@ -1,0 +1,45 @@
+"""Each implementation takes the parameters of the function that it stands for."""
+
+import inspect
+
+import numpy as np
+import pytest
+
+import functrans.scipy
+from functrans._array.registry import IMPLEMENTATIONS
+
+for _module in functrans.scipy.__all__:
+    getattr(functrans.scipy, _module)
+
+
+def parameters(function):
+    """Names and how they are passed, with defaults that are plain values."""
+    found = []
+    for parameter in inspect.signature(function).parameters.values():
+        is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
+        is_nameless = is_variadic or parameter.kind is parameter.POSITIONAL_ONLY
+        default = parameter.default
+        found.append((parameter.kind.name, None if is_nameless else parameter.name, repr(default)))
+    return found
+
+
+def has_signature(function):
+    """Ufuncs share one set of keywords, and operators and methods one calling convention."""
+    if isinstance(function, np.ufunc | str) or hasattr(function, "__self__"):
+        return False
+    if not getattr(function, "__module__", "").startswith(("numpy", "scipy")):
+        return False
+    try:
+        inspect.signature(function)
+    except (TypeError, ValueError):  # older NumPy has none for functions written in C
+        return False
+    return True
+
+
+FUNCTIONS = {f"{f.__module__}.{f.__name__}": f for f in IMPLEMENTATIONS if has_signature(f)}
+
+
+@pytest.mark.parametrize("name", FUNCTIONS)
+def test_the_signature_is_numpys(name):
+    function = FUNCTIONS[name]
+    assert parameters(IMPLEMENTATIONS[function]) == parameters(function)
