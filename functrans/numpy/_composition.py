@@ -18,6 +18,7 @@ from functrans._array.operands import as_array
 from functrans._array.registry import IMPLEMENTATIONS, Function
 from functrans._array.views import is_scalar
 from functrans._core.dispatch import example
+from functrans._transforms.boundary import is_array
 
 _REMEMBERED = 4096
 _layouts: dict[Any, Any] = {}
@@ -71,8 +72,8 @@ def _new(x: Any, layout: Layout | None) -> Any:
 def _key(x: Any) -> Any:
     if isinstance(x, list | tuple | dict):
         return type(x), *map(_key, x.items() if isinstance(x, dict) else x)
-    if isinstance(x, np.ndarray):
-        layout = layout_of(x) if type(x) is Array else layout_of_ndarray(x)  # type: ignore[arg-type]
+    if is_array(x):
+        layout = layout_of(x) if type(x) is Array else layout_of_ndarray(x)
         return layout.shape, layout.strides, x.dtype
     is_number = type(x) is Array or isinstance(x, float | complex | np.inexact)
     return x.__class__ if is_number or type(x).__hash__ is None or callable(x) else x
@@ -85,7 +86,7 @@ def _stand_in(x: Any) -> Any:
     values = example(read(x))
     if values is None:  # regular, ascending and positive, which suits most functions
         is_matrix = x.ndim > 1 and x.dtype.kind in "fc"
-        values = np.eye(*x.shape[-2:]) + 1 if is_matrix else x.dtype.kind in "fc"
+        values = np.eye(x.shape[-2], x.shape[-1]) + 1 if is_matrix else x.dtype.kind in "fc"
     if is_scalar(x):
         return x.__class__(values)
     layout = layout_of(x)
@@ -105,7 +106,7 @@ def _numpys_layouts(function: Any, args: Any, kwargs: Any) -> list[Layout | None
                 args, kwargs = map_nested(_stand_in, (args, kwargs))
                 map_nested(found.append, function(*args, **kwargs))
             except (ArithmeticError, IndexError, ValueError):
-                return None  # the stand-in values do not suit the function, so C order stands
+                return None  # the stand-in values do not suit the function
         if len(_layouts) >= _REMEMBERED:
             _layouts.clear()
         layouts = [layout_of_ndarray(x) if type(x) is np.ndarray else None for x in found]
