@@ -22,6 +22,7 @@ from functrans._core.errors import (
 from functrans._core.spec import Spec
 from functrans._debug.mode import debug_mode
 from functrans._graph.graph import Graph, make_fx
+from functrans._routing.plain_numpy import plain_numpy
 from functrans._transforms.derivatives import stop_gradient
 from functrans._transforms.forward import jvp
 from functrans._transforms.functionalize import functionalize
@@ -59,6 +60,7 @@ __all__ = [
     "jit",
     "jvp",
     "make_fx",
+    "plain_numpy",
     "stop_gradient",
     "value_and_grad",
     "vjp",

@@ -5,13 +5,14 @@ An array gets a cell only at its first view or write. Until then it is just a va
 
 from __future__ import annotations
 
+import dis
 import enum
 import math
 import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
+from types import FrameType, SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
@@ -39,7 +40,16 @@ class Kind(enum.Enum):
 ARRAY, SCALAR, WEAK, REAL, IMAG = Kind
 PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "f": float, "c": complex}
 _PYTHON_DTYPES = frozenset(map(np.dtype, PYTHON_TYPES.values()))
+_MODULO = next(
+    bytes([step.opcode, step.arg or 0])
+    for step in dis.get_instructions(lambda a, b: a % b)
+    if step.argrepr == "%"
+)
 _NO_KEYWORDS: dict[str, Any] = {}
+
+
+class _NoLength(TypeError, AttributeError):
+    """What ``len`` raises for a scalar, and what ``hasattr`` takes for a no."""
 
 
 def _method(function: Any) -> Callable[..., Any]:
@@ -123,9 +133,18 @@ class Array:
         # Code that asks isinstance or np.isscalar must take the branch that it takes untraced.
         if self._kind is WEAK:
             return PYTHON_TYPES[self.dtype.kind]
-        return self.dtype.type if self._kind is SCALAR else np.ndarray
+        if self._kind is SCALAR:
+            return self.dtype.type
+        return Array if _is_sparse_product(sys._getframe().f_back) else np.ndarray
 
-    def __len__(self) -> int:
+    @property
+    def __len__(self) -> Callable[[], int]:
+        # A property, because `hasattr(x, "__len__")` is a common test for a scalar.
+        if self._kind in (SCALAR, WEAK):
+            raise _NoLength(f"object of type '{self.__class__.__name__}' has no len()")
+        return self._length
+
+    def _length(self) -> int:
         if not self.shape:
             raise TypeError("len() of unsized object")
         return self.shape[0]
@@ -145,9 +164,7 @@ class Array:
         return format(self)
 
     def __format__(self, specification: str) -> str:
-        value = read(self)
-        while isinstance(value, Tensor):
-            value = value.shown()
+        value = shown(self)
         return repr(self) if value is None else format(value, specification)
 
     def __bool__(self) -> bool:
@@ -165,13 +182,32 @@ class Array:
             raise TypeError("only integer scalar arrays can be converted to a scalar index")
         return int(decide(read(self), "a Python index or size"))
 
+    def __floor__(self) -> int:
+        return int(np.floor(self))
+
+    def __ceil__(self) -> int:
+        return int(np.ceil(self))
+
+    __trunc__ = __int__
+
+    def __hash__(self) -> int:
+        if self._kind not in (SCALAR, WEAK):
+            raise TypeError("unhashable type: 'numpy.ndarray'")
+        if self.dtype.kind in "fc":  # a cache would return one value's derivative for another's
+            return hash(_untraced(self, "a dict key, a set or a cache"))
+        return hash(decide(read(self), "a dict key or a set member"))
+
     def __float__(self) -> float:
+        if _is_formatting(sys._getframe().f_back) and (value := shown(self)) is not None:
+            return float(value)
         return float(_untraced(self, "float(), math or a plain NumPy array"))
 
     def __complex__(self) -> complex:
         return complex(_untraced(self, "complex(), cmath or a plain NumPy array"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
+        if _is_sparse_product(sys._getframe().f_back):
+            return np.array(None)
         plain = np.empty(self.shape, self.dtype) if self.ndim < 2 else allocate(self)
         plain[...] = _untraced(self, "a plain NumPy array")
         if copy or self._kind in (SCALAR, WEAK) or (dtype is not None and dtype != self.dtype):
@@ -250,7 +286,6 @@ class Array:
     __neg__, __pos__ = _method(operator.neg), _method(operator.pos)
     __abs__, __invert__ = _method(operator.abs), _method(operator.invert)
     __divmod__, __round__ = _method(divmod), _method(round)
-    __hash__ = None  # type: ignore[assignment]
 
     # Every other ndarray method is found by __getattr__. These are the hot or the typed ones.
     astype, copy = _method(np.ndarray.astype), _method(np.ndarray.copy)
@@ -374,6 +409,24 @@ def peek(array: Array) -> Value | None:
     return example(read(array))
 
 
+def shown(array: Array) -> Value | None:
+    """The plain value to print for an array, if it stands for just one."""
+    value = read(array)
+    while isinstance(value, Tensor):
+        value = value.shown()
+    return value
+
+
+def _is_sparse_product(caller: FrameType | None) -> bool:
+    """SciPy leaves ``sparse @ x`` to us only if x is no ndarray, and converts to an object."""
+    return caller is not None and caller.f_code.co_name == "_matmul_dispatch"
+
+
+def _is_formatting(caller: FrameType | None) -> bool:
+    """Whether ``float()`` was called by the ``%`` operator, which only a string's does."""
+    return caller is not None and caller.f_code.co_code[caller.f_lasti :].startswith(_MODULO)
+
+
 def _untraced(array: Array, destination: str) -> Value:
     value = ensure_alive(read(array))
     if not isinstance(value, Tensor):
@@ -388,5 +441,6 @@ def untraced_write_error(value: Tensor, destination: str) -> UntracedWriteError:
     return UntracedWriteError(
         f"a value traced by {value.level.name} was put into {destination}, which cannot hold it.",
         "Make arrays with functrans.numpy (zeros, array, stack) or np.zeros_like(x), "
-        "and call NumPy's functions instead of float() or math.",
+        "and call NumPy's functions instead of float() or math. "
+        "Or wrap the function in functrans.plain_numpy, which does that for it.",
     )

@@ -10,6 +10,7 @@ from functrans._array.array import SCALAR, WEAK, Array, writable_cell
 from functrans._array.operands import NUMBERS
 from functrans._array.python_numbers import is_python_number, python_arithmetic
 from functrans._array.registry import IMPLEMENTATIONS, implements
+from functrans._array.sparse import is_sparse, is_sparse_matrix, sparse_product
 from functrans._array.ufuncs import COMPARISONS, apply, deliver, deliver_exactly
 
 _ARITHMETIC = {
@@ -65,6 +66,8 @@ def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
             if type(x) in _FAMILIAR:
                 continue
             other = operands[x is operands[0]]
+            if ufunc is np.multiply and is_sparse_matrix(x) and other.ndim:
+                return sparse_product(*operands)
             if _declines(x):
                 return _compare_with_other_type(ufunc, other, x)
             if isinstance(x, list | tuple) and _is_left_to_python(ufunc, other):
@@ -97,6 +100,8 @@ def _augmented(
 
 
 def _matmul(a: Any, b: Any) -> Any:
+    if type(a) is not type(b) and (is_sparse(a) or is_sparse(b)):
+        return sparse_product(a, b)
     return NotImplemented if _declines(a) or _declines(b) else IMPLEMENTATIONS[np.matmul](a, b)
 
 

@@ -34,6 +34,10 @@ def _from_scipy(function: Any) -> Callable[..., Any] | None:
     return IMPLEMENTATIONS.get(function)
 
 
+def is_implemented(function: Any) -> bool:
+    return function in IMPLEMENTATIONS or _from_scipy(function) is not None
+
+
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
     ours = IMPLEMENTATIONS.get(function) or _from_scipy(function)
     if ours is None:

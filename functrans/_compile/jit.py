@@ -16,6 +16,7 @@ from functrans._graph.graph import Trace
 from functrans._graph.proxy import CaptureLevel, GuardFailure
 from functrans._transforms.boundary import Exit, operand_value
 from functrans._transforms.functionalize import functionalize
+from functrans._transforms.randomness import bookmark, draw
 from functrans._transforms.transformed import Transformed
 
 MAX_SIGNATURES = 128  # per function; the least recently traced is dropped
@@ -32,8 +33,20 @@ class Variant:
 
     def run(self, leaves: Sequence[Any], replay: bool = False) -> Any:
         """Call it. With ``replay``, its ops are dispatched one by one instead."""
+        if not self.trace.draws:
+            return self._run(leaves, replay)
+        take_back_draws = bookmark()
+        try:
+            return self._run(leaves, replay)
+        except GuardFailure:
+            take_back_draws()  # or each retry would favour the numbers that suit its own path
+            raise
+
+    def _run(self, leaves: Sequence[Any], replay: bool) -> Any:
         trace, executable = self.trace, self.executable
         values = [operand_value(leaves[position]) for position in trace.positions]
+        if trace.draws:
+            values += map(draw, trace.draws)
         if replay:
             return trace.outcome.finish(leaves, executable.program.run(*values), Exit(leaves))
         results = call(*values, executable=executable)

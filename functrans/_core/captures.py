@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from functrans._core.source import is_library_file
+from functrans._core.source import is_library_file, is_library_module, own_package
 from functrans._core.spec import NDArray
 
 MISSING: Any = object()
@@ -120,7 +120,7 @@ class Captures:
         self.generators: list[tuple[str, Any]] = []
         self.traced: list[Any] = []
         self.has_unfilled_caches = False  # a cached_property, which a call may fill harmlessly
-        self._own_package = _package_of(function)
+        self._packages = {own_package(function)}
         self._attributes: set[str] = set()
         self._reflects = False
         self._owners: list[tuple[str, Any, set[str]]] = []
@@ -136,13 +136,8 @@ class Captures:
 
     def _is_user_module(self, name: str | None) -> bool:
         name = name or ""
-        if name == "__main__" or name.partition(".")[0] == self._own_package:
-            return True
-        if name not in sys.modules:
-            return True
-        module = sys.modules[name]
-        places = [getattr(module, "__file__", None), *getattr(module, "__path__", ())]
-        return any(place and not is_library_file(place) for place in places)
+        named = any(f"{name}.".startswith(f"{package}.") for package in self._packages)
+        return named or not is_library_module(name)
 
     def _add_slot(self, name: str, get: Callable[[], Any], store: Callable[[Any], None]) -> None:
         self.slots.append(Slot(name, get, store, get()))
@@ -233,6 +228,7 @@ class Captures:
         state = getattr(found, "__dict__", {})
         self._pending.append((name, state.get("__wrapped__", getattr(found, "__func__", None))))
         if type(found).__module__.partition(".")[0] == "functrans":
+            self._packages.update(state.get("_options", {}).get("packages", ()))
             return  # a compiled function's cache is no part of what it computes
         self._owners.append((name, found, set()))
         self._pending.append((name, type(found)))
@@ -292,15 +288,6 @@ class Captures:
             self._add_entry(label, vars(owner), name)
         else:
             self._add_slot(label, get, functools.partial(_assign, owner, name))
-
-
-def _package_of(function: Any) -> str | None:
-    """The package of the function being transformed, which is user code wherever it lies."""
-    while isinstance(function, functools.partial) or hasattr(function, "__wrapped__"):
-        function = getattr(function, "__wrapped__", None) or function.func
-    package = str(getattr(function, "__module__", "")).partition(".")[0]
-    is_library = package in ("functrans", "numpy", "scipy") or package in sys.stdlib_module_names
-    return None if is_library else package
 
 
 def generator_state(generator: Any) -> Any:

@@ -12,11 +12,14 @@ import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 from functrans._core import hooks
 from functrans._core.errors import EscapedValueError
-from functrans._core.spec import DType, Shape, Value
+from functrans._core.spec import DType, NDArray, Shape, Value
+
+# Given the sizes of the enclosing batches, it draws an array with those as leading axes.
+Draw: TypeAlias = Callable[[Shape], NDArray]
 
 OPS: dict[str, Op] = {}
 RESULT = -1  # stands for the result among the positions that `Op.saves` returns
@@ -91,6 +94,7 @@ class Level:
 
     _numbers = itertools.count(1)
     newest = 0  # the last number given out: a clock that tells which levels an array predates
+    repeats_draws = False  # whether a draw made once inside would be used where many are meant
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -122,6 +126,10 @@ class Level:
 
     def captured_write(self, cell: Any) -> None:
         """Hear of a write, about to happen, to an array that was made before this level."""
+
+    def draw(self, sample: Draw, outer: Callable[[Draw], Value]) -> Value:
+        """A random value, for which ``outer`` asks the enclosing levels."""
+        return outer(sample)
 
     def escape_error(self) -> EscapedValueError:
         return EscapedValueError(

@@ -7,7 +7,7 @@ import site
 import sys
 import sysconfig
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PLUMBING = ("numpy", "scipy", "optree", "contextlib", "functools", "copy")
@@ -41,12 +41,34 @@ def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
+def is_library_module(name: str) -> bool:
+    module = sys.modules.get(name)
+    if module is None or name == "__main__":
+        return False
+    places = [getattr(module, "__file__", None), *getattr(module, "__path__", ())]
+    return all(is_library_file(place) for place in places if place)
+
+
+def own_package(function: Any) -> str | None:
+    """The package of the function being transformed, which is user code wherever it lies."""
+    while isinstance(function, functools.partial) or hasattr(function, "__wrapped__"):
+        function = getattr(function, "__wrapped__", None) or function.func
+    package = str(getattr(function, "__module__", "")).partition(".")[0]
+    is_library = package in ("functrans", "numpy", "scipy") or package in sys.stdlib_module_names
+    return None if is_library else package
+
+
+def is_plumbing(frame: FrameType) -> bool:
+    """Whether a frame is ours, or one of those that lie between the user's line and ours."""
+    return frame.f_code.co_filename.startswith(_PACKAGE) or package_of(frame) in _PLUMBING
+
+
 def user_line() -> SourceLine | None:
     """The innermost line on the stack that is not ours or NumPy's."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        code = frame.f_code
-        if not code.co_filename.startswith(_PACKAGE) and package_of(frame) not in _PLUMBING:
+        if not is_plumbing(frame):
+            code = frame.f_code
             return SourceLine(code.co_filename, frame.f_lineno, code.co_name)
         frame = frame.f_back
     return None

@@ -29,7 +29,7 @@ from functrans._transforms.boundary import (
     overlapping,
 )
 from functrans._transforms.outcome import Constant, Outcome
-from functrans._transforms.randomness import no_plain_draws
+from functrans._transforms.randomness import draw, no_plain_draws
 from functrans._transforms.transformed import Transformed
 
 
@@ -92,6 +92,7 @@ class Trace:
             if readable:  # a result that is a view needs no node, but a reader wants to see one
                 values += [value_of(leaf) for leaf in pytree.leaves(out) if is_numeric(leaf)]
             self.program: Program = level.program(values)
+        self.draws = level.draws
         if captures.has_unfilled_caches:
             captures = boundary.captures(function)
             self.state = FrozenState(captures)
@@ -162,13 +163,13 @@ class Graph:
                 raise _mismatch(f"a static argument was {traced!r}, not {given!r}")
         values = [
             self._input(leaves, p, x)
-            for p, x in zip(trace.positions, self._program.inputs, strict=True)
+            for p, x in zip(trace.positions, self._program.inputs, strict=False)
         ]
         if not trace.fits(leaves):
             raise _mismatch(
                 "its arguments had other strides or overlaps, which decided what aliases"
             )
-        results = self._program.run(*values)
+        results = self._program.run(*values, *map(draw, trace.draws))
         for position in trace.positions:  # a result may view what was a 0-d array when traced
             if not isinstance(leaves[position], Array | np.ndarray):
                 leaves[position] = np.asarray(leaves[position])

@@ -1,13 +1,22 @@
 """The capturing interpreter. Its tensors have no storage: an op on them only adds a node."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from functrans._core import hooks
-from functrans._core.dispatch import Aliasing, Level, Op, Tensor, decide, ensure_alive, example
+from functrans._core.dispatch import (
+    Aliasing,
+    Draw,
+    Level,
+    Op,
+    Tensor,
+    decide,
+    ensure_alive,
+    example,
+)
 from functrans._core.errors import GraphMismatchError, SharedWriteError, ValueDependenceError
 from functrans._core.snapshot import SMALL_BYTES, same_bits, snapshot, without_repeats
 from functrans._core.source import user_line
@@ -16,6 +25,7 @@ from functrans._graph.program import Node, Program, Var
 from functrans._ops.control import check
 from functrans._ops.pointwise import equal
 from functrans._ops.shapes import copy
+from functrans._transforms.randomness import bookmark
 
 
 class GuardFailure(GraphMismatchError):
@@ -46,12 +56,17 @@ class ProxyTensor(Tensor):
 
 
 class CaptureLevel(Level):
+    repeats_draws = True
+
     def __init__(self, name: str) -> None:
         super().__init__(name)
         self.inputs: list[Var] = []
         self.nodes: list[Node] = []
         self.known: dict[Var, Value] = {}  # real values, worked out only when Python needs one
         self.holds_outer_values = False
+        self.draws: list[Draw] = []  # each gives one more input, drawn afresh on every call
+        self._take_back_draws: Callable[[], None] | None = None
+        self._assumed: dict[Var, Value] = {}  # integers that a guard has made constants
         self._evaluated = 0
         self._constants: dict[Any, Value] = {}
 
@@ -62,6 +77,10 @@ class CaptureLevel(Level):
         return ProxyTensor(self, self.inputs[-1])
 
     def process(self, op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
+        if self._assumed:
+            operands = [self._assumed.get(x.variable, x) if self.owns(x) else x for x in operands]
+            if not any(map(self.owns, operands)):
+                return op(*operands, **params)
         inferred = op.infer(*operands, **params)
         atoms = [self.atom(x) for x in operands]
         if op.aliasing is Aliasing.CONSUME and type(atoms[0]) is not Var:
@@ -102,6 +121,8 @@ class CaptureLevel(Level):
 
     def assume(self, proxy: ProxyTensor, purpose: str) -> Value:
         """The proxy's value for the arguments being traced, with a guard that it stays so."""
+        if proxy.variable in self._assumed:
+            return self._assumed[proxy.variable]
         with np.errstate(all="ignore"):
             for node in self.nodes[self._evaluated :]:
                 self._evaluated += 1
@@ -122,7 +143,20 @@ class CaptureLevel(Level):
         check(
             proxy if value.dtype.kind == "b" and value.all() else equal(proxy, value), error=failure
         )
+        if not value.shape and value.dtype.kind in "biu":
+            self._assumed[proxy.variable] = value[()]
         return value
+
+    def draw(self, sample: Draw, outer: Callable[[Draw], Value]) -> Value:
+        self._take_back_draws = self._take_back_draws or bookmark()
+        self.draws.append(sample)
+        value = outer(sample)
+        return self.input(value, value)
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        if self._take_back_draws is not None and exception[0] is None:
+            self._take_back_draws()  # so that the first call gets the numbers that tracing saw
 
     def captured_write(self, cell: Any) -> None:
         raise SharedWriteError(

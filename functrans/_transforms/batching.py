@@ -1,10 +1,15 @@
 """``vmap``'s interpreter. A batch always lies along the first axis of what is wrapped."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from functrans._core.dispatch import Level, Op, Tensor, example
-from functrans._core.errors import ArgumentError, SharedWriteError, ValueDependenceError
+from functrans._core.dispatch import Draw, Level, Op, Tensor, example
+from functrans._core.errors import (
+    ArgumentError,
+    RandomnessError,
+    SharedWriteError,
+    ValueDependenceError,
+)
 from functrans._core.spec import Value
 from functrans._ops.memory import part
 from functrans._ops.shapes import concatenate, with_batch
@@ -40,9 +45,19 @@ class BatchedTensor(Tensor):
 class BatchLevel(Level):
     """With ``repeats`` unset, it stands for one call of the function, as in ``jacfwd``."""
 
-    def __init__(self, name: str, size: int, repeats: bool = True) -> None:
+    def __init__(
+        self,
+        name: str,
+        size: int,
+        repeats: bool = True,
+        randomness: str = "error",
+        draws: list[Value] | None = None,
+    ) -> None:
         super().__init__(name)
-        self.size, self._repeats = size, repeats
+        self.size, self._repeats, self._randomness = size, repeats, randomness
+        self.repeats_draws = randomness != "same"
+        self._draws = [] if draws is None else draws  # shared by the chunks of one batch
+        self._drawn = 0
 
     def process(self, op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
         batched = [self.owns(x) for x in operands]
@@ -54,6 +69,20 @@ class BatchLevel(Level):
     def batch_of(self, value: Value) -> Value:
         """Every example's value, along the first axis."""
         return with_batch(self.unwrap(value), self.owns(value), self.size)
+
+    def draw(self, sample: Draw, outer: Callable[[Draw], Value]) -> Value:
+        if self._randomness == "error":
+            raise RandomnessError(
+                f"the function made a random draw under {self.name}.",
+                'Say whether examples share it, with randomness="same" or "different".',
+            )
+        if self._randomness == "different":
+            size = self.size
+            return BatchedTensor(self, outer(lambda lead: sample((*lead, size))))
+        if self._drawn == len(self._draws):
+            self._draws.append(outer(sample))
+        self._drawn += 1
+        return self._draws[self._drawn - 1]
 
     def captured_write(self, cell: Any) -> None:
         if self._repeats:

@@ -100,12 +100,13 @@ def _run_jacfwd(
     basis, pushed = _Basis(variables.values), []
     pieces = chunks(basis.size, chunk_size)
     repeats = len(pieces) > 1  # only tangents are batched, so one chunk is one ordinary call
+    draws: list[Value] = []
     watch: Any = contextlib.nullcontext()
     if repeats:
         watch = no_plain_draws(boundary.captures(function), "each chunk would get its own draw")
     with watch:
         for chunk in pieces:
-            with BatchLevel("jacfwd", len(chunk), repeats) as level:
+            with BatchLevel("jacfwd", len(chunk), repeats, "same", draws) as level:
                 boundary, seeds = Boundary("jacfwd", args, kwargs), basis.seeds(level, chunk)
                 call, found = push_forward(function, boundary, variables, seeds, has_aux)
                 pushed.append([level.batch_of(value) for value in found])

@@ -29,6 +29,7 @@ class Transformed:
         require_function(function)
         functools.update_wrapper(self, function, updated=())
         self._run, self._options = run, options
+        self._rewrapped: dict[Any, Transformed] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function = self.__wrapped__
@@ -40,6 +41,15 @@ class Transformed:
         """A method's ``self`` is argument 0, unless that is the default and it is no pytree."""
         takes_first = 0 in (self._options.get("argnums"), self._options.get("in_dims"))
         return takes_first and isinstance(first, owner) and pytree.flatten(first)[1].is_leaf()
+
+    def around(self, key: Any, wrap: Callable[[Any], Any]) -> "Transformed":
+        """The same transform of ``wrap(function)``. It is made once, so that jit keeps a cache."""
+        if key not in self._rewrapped:
+            twin = self._rewrapped[key] = type(self)(
+                self._run, wrap(self.__wrapped__), self._options
+            )
+            twin._owner = self._owner
+        return self._rewrapped[key]
 
     def __set_name__(self, owner: type, name: str) -> None:
         layer: Any = self

@@ -79,8 +79,9 @@ def _run_chunk(
     batches: dict[int, Value],
     chunk: range,
     out_dims: Any,
+    level: BatchLevel,
 ) -> _Chunk:
-    with BatchLevel("vmap", len(chunk)) as level:
+    with level:
         for position, axis in axes.items():
             tensor = BatchedTensor(level, rows(batches[position], chunk))
             if tensor.shape:
@@ -157,10 +158,12 @@ def _run_vmap(
     elif len(pieces) > 1:
         watch = no_plain_draws(boundary.captures(function), "each chunk would get its own draw")
     done: list[_Chunk] = []
+    draws: list[Value] = []
     with watch:
         for piece in _with_progress(pieces) if progress else pieces:
             entry = Boundary("vmap", args, kwargs) if done else boundary
-            done.append(_run_chunk(function, entry, axes, batches, piece, out_dims))
+            level = BatchLevel("vmap", len(piece), randomness=randomness, draws=draws)
+            done.append(_run_chunk(function, entry, axes, batches, piece, out_dims, level))
     first, leave = done[0], Exit(boundary.leaves)
     columns = zip(*(chunk.values for chunk in done), strict=True)
     out = [_stacked(leave, *item) for item in zip(first.leaves, first.dims, columns, strict=True)]
@@ -185,7 +188,8 @@ def vmap(
     ``in_dims`` and ``out_dims`` give the batch axis of the positional arguments and the results:
     an integer, None for no axis, or a pytree of those. Keyword arguments are not mapped.
     ``chunk_size`` bounds memory by running that many examples at a time, and ``progress`` shows a
-    bar over the chunks. ``randomness`` is ``"error"``, ``"same"`` or ``"different"``.
+    bar over the chunks. ``randomness`` says what a draw from ``functrans.numpy.random`` does:
+    ``"error"``, or give each example the ``"same"`` numbers or ``"different"`` ones.
     """
     if randomness not in ("error", "same", "different"):
         raise ArgumentError(f"randomness is {randomness!r}.", 'Use "error", "same" or "different".')

@@ -1,0 +1,125 @@
+"""What routed code calls in place of a function of NumPy, SciPy or the standard library."""
+
+import copy
+import functools
+import itertools
+import random
+import types
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from functrans import numpy as traced_numpy
+from functrans._array.array import Array
+from functrans._array.constants import adopt
+from functrans._array.operands import as_array, has_array
+from functrans._array.registry import call, is_implemented
+from functrans._array.sparse import is_sparse
+from functrans._core.dispatch import inside_transform
+from functrans._routing.numbers import NUMBER_FUNCTIONS
+from functrans.numpy import _draws
+
+_CALL_BACK = frozenset(
+    {
+        *(map, filter, sorted, max, min, functools.reduce, itertools.starmap, itertools.accumulate),
+        *(np.apply_along_axis, np.apply_over_axes, np.fromfunction, np.piecewise),
+    }
+)
+_OUR_TRANSFORMS = tuple(f"functrans.{x}" for x in ("_transforms", "_graph", "_compile", "testing"))
+_GENERATOR_MAKERS = (
+    *(np.random.RandomState, np.random.SeedSequence, random.Random),
+    *np.random.BitGenerator.__subclasses__(),
+)
+_WRITING_METHODS = frozenset({"fill", "put", "sort", "partition", "resize", "setfield"})
+
+
+def _deepcopy(x: Any, memo: Any = None) -> Any:
+    if memo is not None or not inside_transform():
+        return copy.deepcopy(x, memo)
+    # One pass finds the ndarrays. The second puts an Array wherever the first put a copy of one.
+    memo = {}
+    copied = copy.deepcopy(x, memo)
+    arrays = {key: adopt(item, ()) for key, item in memo.items() if type(item) is np.ndarray}
+    return copy.deepcopy(x, arrays) if arrays else copied
+
+
+def _ndarray(shape: Any, dtype: Any = float, buffer: Any = None, *args: Any, **kwargs: Any) -> Any:
+    made = np.ndarray(shape, dtype, buffer, *args, **kwargs)
+    if buffer is None and inside_transform() and made.dtype.kind in "biufc":
+        made.fill(0)  # so that a graph never keeps a constant of leftover memory
+    return made
+
+
+def _type(*args: Any, **kwargs: Any) -> Any:
+    return args[0].__class__ if len(args) == 1 and type(args[0]) is Array else type(*args, **kwargs)
+
+
+def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
+    items = list(itertools.islice(iter, count if count >= 0 else None))
+    if has_array(items) and count in (-1, len(items)):
+        return call(np.array, (items, dtype), {})
+    return np.fromiter(items, dtype, count)
+
+
+_REPLACEMENTS: dict[Any, Callable[..., Any]] = {
+    **NUMBER_FUNCTIONS,
+    **{getattr(np.random, name): ours for name, ours in _draws.FUNCTIONS.items()},
+    **{make: _draws.seeded_only(make) for make in _GENERATOR_MAKERS},
+    copy.deepcopy: _deepcopy,
+    np.ndarray: _ndarray,
+    np.empty: traced_numpy.empty,
+    np.fromfunction: traced_numpy.fromfunction,
+    np.fromiter: _fromiter,
+    type: _type,
+}
+
+
+def _plain_method(method: Any, *args: Any, **kwargs: Any) -> Any:
+    """A method of a plain ndarray, such as ``MATRIX.dot``, whose arguments may be traced."""
+    if method.__name__ in _WRITING_METHODS or not has_array((args, kwargs)):
+        return method(*args, **kwargs)
+    return getattr(as_array(method.__self__), method.__name__)(*args, **kwargs)
+
+
+def _is_scientific(function: Any) -> bool:
+    """Whether it is a function or a method of NumPy or SciPy."""
+    owner = getattr(function, "__self__", function)
+    module = getattr(function, "__module__", None) or type(owner).__module__
+    return isinstance(owner, np.ufunc) or str(module).partition(".")[0] in ("numpy", "scipy")
+
+
+def _scientific(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    if not has_array((args, kwargs)):
+        return function(*args, **kwargs)
+    if type(function) is types.MethodType and not is_implemented(function):
+        # The methods of a frozen distribution are registered once, not for each instance.
+        function, args = function.__func__, (function.__self__, *args)
+    return call(function, args, kwargs)
+
+
+def _is_hashable(function: Any) -> bool:
+    return type(function).__hash__ is not None
+
+
+def calls_back(function: Any) -> bool:
+    """Whether it calls a function that it is given, which must then be routed in its turn."""
+    if type(function) is types.FunctionType and function.__module__.startswith(_OUR_TRANSFORMS):
+        return True
+    return _is_hashable(function) and function in _CALL_BACK
+
+
+def replacement(function: Any) -> Any:
+    """What to call for a callable that is not the user's. Most are left as they are."""
+    if not _is_hashable(function):
+        return function
+    if function in _REPLACEMENTS:
+        return _REPLACEMENTS[function]
+    owner = getattr(function, "__self__", None)
+    if isinstance(owner, np.ndarray):
+        return functools.partial(_plain_method, function) if type(owner) is np.ndarray else function
+    if isinstance(owner, np.random.Generator | np.random.RandomState):
+        return _draws.method_of_generator(function)
+    if _is_scientific(function) and not isinstance(function, type) and not is_sparse(owner):
+        return functools.partial(_scientific, function)
+    return function

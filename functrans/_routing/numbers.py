@@ -1,0 +1,226 @@
+"""``math``, ``cmath`` and the built-in functions of numbers, for traced scalars.
+
+Each returns a traced Python number, and raises where Python would.
+"""
+
+import builtins
+import cmath
+import functools
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from functrans._array.array import WEAK, Array
+from functrans._array.operands import has_array, is_constant, value_of
+from functrans._array.python_numbers import as_python
+from functrans._array.registry import call
+from functrans._ops.pointwise import make_complex
+from functrans._transforms.derivatives import stop_gradient
+
+NUMBER_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+
+
+def _for_traced(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """Register what a function does with traced arguments. Any others it handles itself."""
+
+    def register(traced: Callable[..., Any]) -> Callable[..., Any]:
+        def either(function: Any, *args: Any, **kwargs: Any) -> Any:
+            return (function if is_constant(args) else traced)(*args, **kwargs)
+
+        NUMBER_FUNCTIONS.update({f: functools.partial(either, f) for f in functions})
+        return traced
+
+    return register
+
+
+def _scalar(x: Any, python_type: type) -> Any:
+    """A NumPy scalar with the precision of a Python type."""
+    if type(x) is not Array:
+        return np.dtype(python_type).type(python_type(x))
+    if x.shape:
+        raise TypeError("only 0-dimensional arrays can be converted to Python scalars")
+    if x._kind is WEAK and x.dtype.kind == "c" and python_type is not complex:
+        raise TypeError(f"{python_type.__name__}() argument must be a real number, not 'complex'")
+    return x.astype(python_type)[()]
+
+
+@_for_traced(float)
+def _float(x: Any) -> Any:
+    return _scalar(x, float).item()
+
+
+@_for_traced(complex)
+def _complex(real: Any, imag: Any = 0.0) -> Any:
+    if np.iscomplexobj(real) or np.iscomplexobj(imag):
+        return (_scalar(real, complex) + 1j * _scalar(imag, complex)).item()
+    return Array(make_complex(value_of(_float(real)), value_of(_float(imag))), None, WEAK)
+
+
+def _whole(rounding: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def to_integer(x: Any) -> Any:
+        if x.dtype.kind == "f":
+            x = rounding(x)
+            as_python(x == x, ValueError, "cannot convert float NaN to integer")
+            as_python(
+                abs(_scalar(x, float)) < 2.0**63, OverflowError, "a traced integer has 64 bits"
+            )
+        return _scalar(x, int).item()
+
+    return to_integer
+
+
+_for_traced(int, math.trunc)(_whole(np.trunc))
+_for_traced(math.floor)(_whole(np.floor))
+_for_traced(math.ceil)(_whole(np.ceil))
+
+
+@_for_traced(round)
+def _round(number: Any, ndigits: int | None = None) -> Any:
+    return _whole(np.rint)(number) if ndigits is None else round(number, ndigits)
+
+
+def _checked(
+    ufunc: Callable[..., Any], overflows: bool, python_type: type = float
+) -> Callable[..., Any]:
+    """``math`` raises where NumPy makes NaN of a number, or inf of a finite one."""
+
+    def function(*numbers: Any) -> Any:
+        operands = [_scalar(x, python_type) for x in numbers]
+        with np.errstate(all="ignore"):
+            out = ufunc(*operands)
+        was_nan = functools.reduce(operator.or_, map(np.isnan, operands))
+        was_finite = functools.reduce(operator.and_, map(np.isfinite, operands))
+        as_python(was_nan | ~np.isnan(out), ValueError, "math domain error")
+        error = (
+            (OverflowError, "math range error") if overflows else (ValueError, "math domain error")
+        )
+        as_python(~was_finite | np.isfinite(out), *error)
+        return out.item()
+
+    return function
+
+
+def _total(ufunc: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that is defined everywhere, so that it needs no check."""
+    return lambda *numbers: ufunc(*(_scalar(x, float) for x in numbers)).item()
+
+
+def _special(name: str) -> Callable[..., Any]:
+    def function(x: Any) -> Any:
+        from scipy import special
+
+        return getattr(special, name)(x)
+
+    return function
+
+
+_INVERSES = {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
+for _name in ("tanh", "atan", "asinh", "fabs", "cbrt", "degrees", "radians", "copysign", "atan2"):
+    _for_traced(getattr(math, _name))(_total(getattr(np, _name)))
+for _name in (
+    "sqrt",
+    "sin",
+    "cos",
+    "tan",
+    "asin",
+    "acos",
+    "acosh",
+    "atanh",
+    "log2",
+    "log10",
+    "log1p",
+    "fmod",
+):
+    _for_traced(getattr(math, _name))(_checked(getattr(np, _name), overflows=False))
+for _name in ("exp", "exp2", "expm1", "sinh", "cosh", "pow"):
+    _for_traced(getattr(math, _name))(_checked(getattr(np, _name), overflows=True))
+for _name in ("sqrt", "exp", "log10", "sin", "cos", "tan", "sinh", "cosh", "tanh", *_INVERSES):
+    _for_traced(getattr(cmath, _name))(_checked(getattr(np, _name), _name != "log10", complex))
+for _name in ("isnan", "isinf", "isfinite"):
+    _for_traced(getattr(math, _name), getattr(cmath, _name))(getattr(np, _name))
+_for_traced(math.erf)(_total(_special("erf")))
+_for_traced(math.erfc)(_total(_special("erfc")))
+_for_traced(math.gamma)(_checked(_special("gamma"), overflows=True))
+_for_traced(math.lgamma)(_checked(_special("gammaln"), overflows=False))
+_for_traced(math.ldexp)(lambda x, i: np.ldexp(_scalar(x, float), i).item())
+_for_traced(math.modf)(lambda x: tuple(part.item() for part in np.modf(_scalar(x, float))))
+_for_traced(math.frexp)(lambda x: tuple(part.item() for part in np.frexp(_scalar(x, float))))
+_for_traced(cmath.phase)(lambda z: _total(np.arctan2)(z.imag, z.real))
+_for_traced(cmath.polar)(lambda z: (_float(abs(z)), _total(np.arctan2)(z.imag, z.real)))
+_for_traced(cmath.rect)(lambda r, phi: _complex(r * np.cos(phi), r * np.sin(phi)))
+
+
+def _logarithm(python_type: type) -> Callable[..., Any]:
+    natural = _checked(np.log, False, python_type)
+    return lambda x, base=None: natural(x) if base is None else natural(x) / natural(base)
+
+
+_for_traced(math.log)(_logarithm(float))
+_for_traced(cmath.log)(_logarithm(complex))
+
+
+@_for_traced(math.hypot)
+def _hypot(*coordinates: Any) -> Any:
+    first, *rest = (_scalar(x, float) for x in coordinates)
+    return functools.reduce(np.hypot, rest, first if rest else abs(first)).item()
+
+
+@_for_traced(math.dist)
+def _dist(p: Any, q: Any) -> Any:
+    return _hypot(*(a - b for a, b in zip(p, q, strict=True)))
+
+
+@_for_traced(math.isclose)
+def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    a, b = _scalar(a, float), _scalar(b, float)
+    allowed = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
+    return (a == b) | (np.isfinite(a) & np.isfinite(b) & (abs(a - b) <= allowed))
+
+
+def _fsum(terms: Any) -> Any:
+    """Compensated summation, whose correction is no part of the derivative."""
+    terms = list(terms)
+    if is_constant(terms):
+        return math.fsum(terms)
+    total, lost = np.float64(0), np.float64(0)
+    for term in (_scalar(x, float) for x in terms):
+        previous, total = total, total + term
+        kept = total - previous
+        lost = lost + ((previous - (total - kept)) + (term - kept))
+    return (total + np.where(np.isfinite(lost), stop_gradient(lost), 0.0)).item()
+
+
+def _extreme(builtin: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+    """``max`` or ``min``, which select among traced scalars instead of branching."""
+
+    def choose(best: Any, other: Any) -> Any:
+        wins = beats(other, best)
+        if type(wins) is not Array or wins.shape:
+            return other if wins else best
+        chosen = np.where(wins, other, best)[()]
+        are_python = all(x.__class__ in (int, float) for x in (best, other))
+        return chosen.item() if are_python else chosen
+
+    def extreme(*args: Any, **options: Any) -> Any:
+        if options or not args:
+            return builtin(*args, **options)
+        items = list(args if len(args) > 1 else args[0])
+        return functools.reduce(choose, items) if has_array(items) else builtin(items)
+
+    return extreme
+
+
+NUMBER_FUNCTIONS[math.fsum] = _fsum
+NUMBER_FUNCTIONS[builtins.max] = _extreme(max, operator.gt)
+NUMBER_FUNCTIONS[builtins.min] = _extreme(min, operator.lt)
+
+
+def _as_numpy_scalar(scalar_type: Any, x: Any) -> Any:
+    return call(np.array, (x, scalar_type), {})[()]
+
+
+for _type in {np.dtype(code).type for code in "?bBhHiIlLqQefdFD"}:
+    _for_traced(_type)(functools.partial(_as_numpy_scalar, _type))

@@ -1,0 +1,87 @@
+"""Stand-ins that live for one subscript or one attribute access, to route what it runs."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from functrans._array.array import Array
+from functrans._array.indexing import select
+from functrans._array.layout import dense
+from functrans._array.operands import as_array, has_array, is_constant
+from functrans._core.spec import NDArray
+
+Route = Callable[[Any], Any]
+
+
+def class_attribute(cls: type, name: str) -> Any:
+    """An attribute as the class holds it, before any descriptor has run."""
+    return next((vars(base)[name] for base in cls.__mro__ if name in vars(base)), None)
+
+
+class PlainItems:
+    """A plain ndarray, which can be read at a traced index."""
+
+    def __init__(self, array: NDArray) -> None:
+        self._array = array
+
+    def __getitem__(self, key: Any) -> Any:
+        if not has_array(key) or is_constant(key):
+            return self._array[key]
+        picked = as_array(self._array)[key]
+        if type(picked) is Array and all(
+            pick.is_scalar for pick in select(dense(self._array.shape), key).picks
+        ):
+            picked.setflags(write=False)  # NumPy's would be a view, which this cannot be
+        return picked
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        self._array[key] = value
+
+
+class UserItems:
+    """An instance of a user's class, whose ``__getitem__`` and ``__setitem__`` get routed."""
+
+    def __init__(self, instance: Any, route: Route) -> None:
+        self._instance, self._route = instance, route
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._route(self._instance.__getitem__)(key)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        if not hasattr(self._instance, "__setitem__"):
+            self._instance[key] = value  # raises Python's own error
+        self._route(self._instance.__setitem__)(key, value)
+
+    def __delitem__(self, key: Any) -> None:
+        del self._instance[key]
+
+
+class UserAttributes:
+    """An instance of a user's class, whose properties get routed."""
+
+    def __init__(self, instance: Any, route: Route) -> None:
+        object.__setattr__(self, "target", (instance, route))
+
+    def __getattribute__(self, name: str) -> Any:
+        instance, route = object.__getattribute__(self, "target")
+        found = class_attribute(type(instance), name)
+        if type(found) is property and found.fget:
+            return route(found.fget)(instance)
+        if type(found) is functools.cached_property and name not in vars(instance):
+            vars(instance)[name] = route(found.func)(instance)
+        return getattr(instance, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        instance, route = object.__getattribute__(self, "target")
+        found = class_attribute(type(instance), name)
+        if (
+            type(found) is property
+            and found.fset
+            and class_attribute(type(instance), "__setattr__") is object.__setattr__
+        ):
+            route(found.fset)(instance, value)
+        else:
+            setattr(instance, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(object.__getattribute__(self, "target")[0], name)

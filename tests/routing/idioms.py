@@ -1,0 +1,231 @@
+"""Research idioms written against plain NumPy. Each takes a vector of three and gives a scalar."""
+
+import cmath
+import copy
+import dataclasses
+import functools
+import math
+from collections import namedtuple
+from math import sin
+from typing import ClassVar
+
+import numpy as np
+import scipy.sparse
+from numpy import array, zeros
+
+START = np.linspace(0.0, 1.0, 3)
+TABLE = np.arange(12.0).reshape(4, 3) ** 1.5
+LAPLACIAN = scipy.sparse.diags_array([1.0, -2.0, 1.0], offsets=[-1, 0, 1], shape=(3, 3)).tocsr()
+IDIOMS = []
+
+
+def idiom(function):
+    IDIOMS.append(function)
+    return function
+
+
+@idiom
+def constructors_then_assignment(x):
+    made = [zeros(3), np.ones(3), np.empty(3), np.ndarray(3), np.full(3, 2.0), np.eye(3)[0]]
+    made += [np.arange(3.0), np.linspace(0, 1, 3), np.zeros_like(START), np.ndarray((3,), float)]
+    for n, buffer in enumerate(made):
+        buffer[:] = n * x
+    return sum(buffer @ x for buffer in made)
+
+
+@idiom
+def nested_lists(x):
+    c, s = np.cos(x[0]), sin(x[1])
+    turn = array([[c, -s, 0], [s, c, 0], [0, 0, 1]])
+    return np.sum([np.asarray(x) @ turn, np.array(x, dtype=float)]) + np.mean([c, s, 1])
+
+
+@idiom
+def fresh_arrays_made_from_constants(x):
+    made = [START.copy(), 2 * START, -START, START.astype(float), START[[2, 1, 0]], np.sin(START)]
+    made += [copy.copy(START), copy.deepcopy(START), TABLE.sum(0), (START + 1)[::-1], abs(START)]
+    made += [LAPLACIAN @ START, LAPLACIAN.toarray()[1], np.random.default_rng(0).normal(size=3)]
+    total = 0
+    total += START
+    for buffer in [*made, total]:
+        buffer[1] *= x[0]
+        buffer += x
+    return sum(buffer @ buffer for buffer in [*made, total])
+
+
+@idiom
+def arrays_inside_copied_objects(x):
+    state = copy.deepcopy({"u": START, "again": [START]})
+    state["u"][0] = x[0] ** 2
+    u, v = np.meshgrid(START, START)
+    u[0] = x
+    return state["again"][0] @ x + np.sum(u * v * u)
+
+
+@idiom
+def the_math_module(x):
+    a, b, c = x
+    return math.fsum(
+        [
+            math.sqrt(a) * math.exp(-b) + math.log(c) + math.log(c + 1, 3) + math.pow(a, b),
+            math.atan2(a, b) + math.hypot(a, b, c) + math.dist(x, START) + math.prod(x),
+            math.tanh(a)
+            + math.acos(b / 2)
+            + math.degrees(c)
+            + math.fabs(-a)
+            + math.copysign(a, -b),
+            math.erf(a)
+            + math.gamma(b)
+            + math.lgamma(c)
+            + math.floor(10 * a) * b
+            + math.fmod(7 * a, b),
+            abs(cmath.exp(complex(a, b)) + 1) + cmath.phase(a + 1j * c) + float(a) * np.float64(b),
+        ]
+    )
+
+
+@idiom
+def built_in_functions(x):
+    a, b, c = (float(item) for item in x)
+    return max(a, b) * min(x) + max([c, 1.0, 0]) + abs(a - 3) + sum(x) + round(10 * c) * pow(a, 2)
+
+
+@idiom
+def type_tests(x):
+    assert isinstance(x, np.ndarray) and type(x) is np.ndarray and not np.isscalar(x)
+    assert isinstance(x[0], float) and np.isscalar(x[0]) and type(float(x[0])) is float
+    assert isinstance(int(x[0]), int) and not isinstance(x[0], np.ndarray)
+    return x @ x
+
+
+@idiom
+def constants_at_computed_indices(x):
+    row = int(2 * x[0])
+    return TABLE[row] @ x + TABLE[row, np.argmax(x)] * x[1] + TABLE.dot(x).sum()
+
+
+@idiom
+def sparse_products(x):
+    old = scipy.sparse.csr_matrix((np.ones(2), (np.arange(2), np.arange(2))), shape=(2, 3))
+    return x @ (LAPLACIAN @ x) + (old * x).sum() + (x @ LAPLACIAN) @ LAPLACIAN.dot(x)
+
+
+@idiom
+def callbacks(x):
+    def pair(value):
+        return np.array([value, math.cos(value)])
+
+    first, second = (lambda v: math.sin(v)), (lambda v: math.cos(v))
+    total = functools.reduce(lambda a, b: np.array([a[0] * b[1], b[0]]), map(pair, x))
+    total += functools.partial(pair, x[0])() + sum(pair(v) for v in x)
+    return total.sum() + first(x[0]) - second(x[0]) + np.fromiter(map(first, x), float)[2]
+
+
+@idiom
+def numpys_own_callbacks(x):
+    rows = np.apply_along_axis(lambda row: array([math.sin(row @ x), 1]), 1, np.eye(3) * x)
+    return rows.sum() + np.vectorize(lambda v: math.exp(v))(x).sum() + np.r_[x, 1, x[0]][-1]
+
+
+@idiom
+def local_imports(x):
+    import numpy
+    from scipy.special import expit, logsumexp
+
+    buffer = numpy.zeros(2)
+    buffer[0] = logsumexp(x)
+    return expit(buffer).sum()
+
+
+def logged(function):
+    @functools.wraps(function)
+    def wrapper(*args):
+        return function(*args)
+
+    return wrapper
+
+
+class Body:
+    maker = staticmethod(np.zeros)
+    rules: ClassVar = {"spin": math.sin}
+
+    def __init__(self, angle):
+        self.__place = self.maker(2)
+        self.__place[0] = self.rules["spin"](angle)
+
+    @property
+    def place(self):
+        return np.array([self.__place[0], math.cos(self.__place[1])])
+
+    @place.setter
+    def place(self, new):
+        self.__place = np.array([new[1], new[0]])
+
+    @functools.cached_property
+    def weight(self):
+        return math.exp(self.__place[0])
+
+    @classmethod
+    def at(cls, angle):
+        return cls(float(angle))
+
+    @logged
+    def __call__(self, t):
+        return math.sin(t * self.place[0])
+
+    def __getitem__(self, n):
+        return float(self.place[n])
+
+    def __add__(self, other):
+        return Body(math.hypot(self[0], other[0]))
+
+    def __rmul__(self, factor):
+        return Body(math.sqrt(factor * self.weight))
+
+    def __neg__(self):
+        return Body(-math.exp(self[0]))
+
+
+class Rocket(Body):
+    def __init__(self, angle):
+        super().__init__(math.tan(angle / 2))
+
+
+@idiom
+def classes(x):
+    body, rocket = Body.at(x[0]), Rocket(x[1])
+    body.place = x
+    body += -(x[2] * rocket)
+    return body(x[2]) + rocket[0] + body.place.sum()
+
+
+@dataclasses.dataclass
+class Filter:
+    gain: float
+    scale: dataclasses.InitVar[float] = 2.0
+    state: np.ndarray = dataclasses.field(default_factory=lambda: np.ones(2))
+
+    def __post_init__(self, scale):
+        self.matrix = np.array([[1, scale * self.gain], [0, 1]])
+
+
+Point = namedtuple("Point", "x y")
+
+
+@idiom
+def dataclasses_and_namedtuples(x):
+    kalman, point = Filter(x[0]), Point(x[1], x[2])
+    kalman.state[:] = point
+    return (kalman.matrix @ kalman.state) @ kalman.state
+
+
+@idiom
+def generators_and_match(x):
+    def steps():
+        for value in x:
+            yield math.exp(value)
+
+    match {"kind": Point(1, 2)}:
+        case {"kind": Point(x=1)} if len(x) > 0:
+            return sum(steps())
+    return 0.0

@@ -1,0 +1,197 @@
+"""Code written against plain NumPy, SciPy and math is transformed without an edit."""
+
+import importlib
+import linecache
+import math
+import pickle
+import sys
+import threading
+import traceback
+
+import numpy as np
+import pytest
+from oracles import FD_TOL, central, close, rand
+from routing import idioms
+
+import functrans as ft
+from functrans._core import source
+
+each_idiom = pytest.mark.parametrize("f", idioms.IDIOMS, ids=lambda f: f.__name__)
+
+
+@each_idiom
+def test_gradient(f):
+    with ft.debug_mode():
+        value, slope = ft.value_and_grad(ft.plain_numpy(f))(rand(3))
+    close(value, f(rand(3)))
+    close(slope, central(f, rand(3), 1e-4), FD_TOL)
+
+
+@each_idiom
+def test_compiled_batch_of_gradients(f):
+    batch = rand(3, 3, seed=2)
+    got = ft.jit(ft.vmap(ft.grad(ft.plain_numpy(f))))(batch)
+    close(got, np.stack([central(f, row, 1e-4) for row in batch]), FD_TOL)
+
+
+@each_idiom
+def test_outside_a_transform_nothing_changes(f):
+    got, want = ft.plain_numpy(f)(rand(3)), f(rand(3))
+    assert (type(got), got) == (type(want), want)
+
+
+def test_it_reaches_through_transforms_inside_and_outside():
+    f, x = idioms.nested_lists, rand(3)
+    compiled, want = ft.jit(f), central(f, x, 1e-4)
+    close(ft.plain_numpy(ft.grad(f))(x), want, FD_TOL)
+    close(ft.plain_numpy(lambda x: ft.grad(f)(x))(x), want, FD_TOL)
+    close(ft.grad(ft.plain_numpy(lambda x: compiled(x)))(x), want, FD_TOL)
+    close(pickle.loads(pickle.dumps(ft.grad(ft.plain_numpy(f))))(x), want, FD_TOL)
+
+
+CALLS = 0
+
+
+def test_globals_and_closure_cells_are_the_originals():
+    seen = 0
+
+    def f(x):
+        global CALLS
+        nonlocal seen
+        CALLS += 1
+        seen += 1
+        return math.sin(x)
+
+    before, names = CALLS, set(globals())
+    ft.grad(ft.plain_numpy(f))(1.0)
+    assert (CALLS, seen, set(globals())) == (before + 1, 1, names)
+
+
+def test_other_threads_see_the_real_numpy():
+    made = []
+
+    def work():
+        made.append(type(np.zeros(2)).__name__)
+
+    def f(x):
+        (thread := threading.Thread(target=work)).start()
+        thread.join()
+        return x
+
+    ft.grad(ft.plain_numpy(f))(1.0)
+    assert made == ["ndarray"]
+
+
+def test_an_array_with_another_owner_keeps_its_aliases():
+    kept = np.zeros(3)
+
+    def f(x):
+        same, part = np.asarray(kept), kept.reshape(1, 3)[0]
+        same[0], part[1] = 1.0, 2.0
+        return x * kept.sum()
+
+    close(ft.grad(ft.plain_numpy(f))(1.0), 3.0)
+    close(kept, [1.0, 2.0, 0.0])
+
+
+def test_tracebacks_and_tracers_see_the_users_lines():
+    def f(x):
+        buffer = 2 * idioms.START
+        buffer[0] = x
+        return buffer[7]
+
+    lines = []
+
+    def tracer(frame, event, argument):
+        if frame.f_code.co_name == "f" and event == "line":
+            lines.append((frame.f_lineno - f.__code__.co_firstlineno, sorted(frame.f_locals)))
+        return tracer
+
+    previous = sys.gettrace()
+    sys.settrace(tracer)
+    try:
+        with pytest.raises(IndexError) as caught:
+            ft.grad(ft.plain_numpy(f))(1.0)
+    finally:
+        sys.settrace(previous)
+    assert lines == [(1, ["x"]), (2, ["buffer", "x"]), (3, ["buffer", "x"])]
+    (frame,) = [entry for entry in traceback.extract_tb(caught.tb) if entry.name == "f"]
+    assert (frame.filename, frame.line) == (__file__, "return buffer[7]")
+
+
+@pytest.mark.parametrize(
+    ("f", "x", "error"),
+    [
+        (lambda x: math.sqrt(x), -1.0, ValueError),
+        (lambda x: math.log(x), 0.0, ValueError),
+        (lambda x: math.exp(x), 1e3, OverflowError),
+        (lambda x: 1 / float(x), 0.0, ZeroDivisionError),
+        (lambda x: x * int(x), math.nan, ValueError),
+    ],
+)
+def test_math_raises_as_it_does_in_python(f, x, error):
+    compiled = ft.jit(ft.plain_numpy(f))
+    close(compiled(np.float64(2.0)), f(2.0))
+    for run in (f, compiled, ft.grad(ft.plain_numpy(f))):
+        with pytest.raises(error):
+            run(np.float64(x))
+
+
+SOURCE = "import numpy as np\ndef f(x):\n    return np.array([x, 2 * x]).sum()\n"
+
+
+def test_a_notebook_cell_has_source_enough(monkeypatch):
+    name, names = "<ipython-input-1-abc>", {"__name__": "__main__"}
+    monkeypatch.setitem(linecache.cache, name, (len(SOURCE), None, SOURCE.splitlines(True), name))
+    imports, definition = SOURCE.split("\n", 1)
+    for statement in (imports, "\n" + definition):  # a notebook compiles each one apart
+        exec(compile(statement, name, "exec"), names)
+    close(ft.grad(ft.plain_numpy(names["f"]))(1.0), 3.0)
+
+
+def test_a_function_without_source_runs_as_it_is_and_an_error_says_so():
+    names = {}
+    exec(SOURCE + "def g(x):\n    return np.sin(x)\n", names)
+    close(ft.grad(ft.plain_numpy(names["g"]))(1.0), math.cos(1.0))
+    with pytest.raises(ft.UntracedWriteError, match="source is missing"):
+        ft.grad(ft.plain_numpy(names["f"]))(1.0)
+
+
+@pytest.fixture
+def module(tmp_path, monkeypatch):
+    (tmp_path / "routed_helper.py").write_text(SOURCE)
+    monkeypatch.syspath_prepend(tmp_path)
+    yield importlib.import_module("routed_helper")
+    del sys.modules["routed_helper"]
+
+
+def test_source_edited_since_import_is_not_used(module, tmp_path):
+    (tmp_path / "routed_helper.py").write_text(SOURCE.replace("2 * x", "20 * x"))
+    with pytest.raises(ft.UntracedWriteError, match="edited since"):
+        ft.grad(ft.plain_numpy(module.f))(1.0)
+
+
+def test_an_installed_package_is_routed_only_if_named(module, tmp_path, monkeypatch):
+    folders = (*source._library_folders(), str(tmp_path))
+    monkeypatch.setattr(source, "_library_folders", lambda: folders)
+    with pytest.raises(ft.UntracedWriteError, match=r"packages=\['routed_helper'\]"):
+        ft.grad(ft.plain_numpy(lambda x: module.f(x)))(1.0)
+    close(ft.grad(ft.plain_numpy(lambda x: module.f(x), packages=["routed_helper"]))(1.0), 3.0)
+    close(ft.grad(ft.plain_numpy(module.f))(1.0), 3.0)
+
+
+def test_a_write_to_an_older_array_says_why_it_cannot_be_reached():
+    def f(x):
+        idioms.START[0] = x
+        return x
+
+    with pytest.raises(ft.UntracedWriteError, match=r"(?s)START\[0\] = x.*existed before the call"):
+        ft.grad(ft.plain_numpy(f))(1.0)
+    close(idioms.START, [0.0, 0.5, 1.0])
+
+
+def test_an_unsupported_scipy_function_is_named():
+    from scipy.signal import medfilt
+
+    with pytest.raises(ft.UnsupportedError, match="medfilt"):
+        ft.grad(ft.plain_numpy(lambda x: medfilt(x).sum()))(rand(5))
