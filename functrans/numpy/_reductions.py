@@ -15,6 +15,7 @@ from functrans._array.ufunc_methods import NO_VALUE, accumulate, reduce
 from functrans._array.ufuncs import deliver_exactly
 from functrans._core.dispatch import Op
 from functrans._ops import reductions, shapes
+from functrans.numpy._composition import composed
 
 
 def _total(ufunc: np.ufunc) -> Any:
@@ -69,6 +70,30 @@ def _running(ufunc: np.ufunc) -> Any:
     return running
 
 
+def _cumulative(ufunc: np.ufunc) -> Any:
+    def cumulative(
+        x: Any,
+        /,
+        *,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        include_initial: Any = False,
+    ) -> Any:
+        array = np.atleast_1d(as_array(x))
+        if axis is None and array.ndim > 1:
+            raise ValueError("For arrays which have more than one dimension `axis` is required.")
+        axis = normalize_axis_index(axis or 0, array.ndim)
+        if include_initial:
+            start = np.full(
+                reductions.kept_shape(array.shape, (axis,)), ufunc.identity, array.dtype
+            )
+            array = np.concatenate([start, array], axis)
+        return accumulate(ufunc, array, axis, dtype, out)
+
+    return cumulative
+
+
 def _position(op: Op) -> Any:
     def position(a: Any, axis: Any = None, out: Any = None, *, keepdims: Any = NO_VALUE) -> Any:
         value = value_of(a)
@@ -96,8 +121,16 @@ implements(np.any)(_quantifier(np.logical_or))
 implements(np.all)(_quantifier(np.logical_and))
 implements(np.cumsum)(_running(np.add))
 implements(np.cumprod)(_running(np.multiply))
+composed(np.cumulative_sum)(_cumulative(np.add))
+composed(np.cumulative_prod)(_cumulative(np.multiply))
 implements(np.argmax)(_position(reductions.argmax))
 implements(np.argmin)(_position(reductions.argmin))
+
+
+@implements(np.ptp)
+def ptp(a: Any, axis: Any = None, out: Any = None, keepdims: Any = NO_VALUE) -> Any:
+    highest, lowest = (reduce(f, a, axis, None, None, keepdims) for f in (np.maximum, np.minimum))
+    return deliver_exactly(np.subtract(highest, lowest), out, "same_kind")
 
 
 def _count(a: Any, axis: Any, keepdims: Any, where: Any) -> Any:
@@ -161,13 +194,18 @@ def var(
     return deliver_exactly(_divided(total, freedom), out)
 
 
+def spread(variance: Any) -> Any:
+    """The standard deviation."""
+    return np.sqrt(variance).astype(variance.dtype, copy=False)
+
+
 @implements(np.std)
 @functools.wraps(var, assigned=())
 def std(
     a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any
 ) -> Any:
     variance = var(a, axis, dtype, None, *args, **kwargs)
-    return deliver_exactly(np.sqrt(variance).astype(variance.dtype, copy=False), out)
+    return deliver_exactly(spread(variance), out)
 
 
 @implements(np.trace)

@@ -1,4 +1,4 @@
-"""Functions that choose, find and order elements."""
+"""Functions that choose, find, bound and difference elements."""
 
 from typing import Any
 
@@ -13,6 +13,7 @@ from functrans._array.registry import implements
 from functrans._array.ufunc_methods import NO_VALUE
 from functrans._array.ufuncs import deliver, ufunc_order
 from functrans._ops import pointwise, shapes
+from functrans.numpy._composition import composed
 
 _BOOL = np.dtype(bool)
 
@@ -35,6 +36,38 @@ def nonzero(a: Any) -> tuple[Any, ...]:
         raise ValueError("Calling nonzero on 0d arrays is not allowed.")
     # NumPy's results are the columns of one array.
     return tuple(Array(shapes.stack(*true_positions(mask), axis=1)).T)
+
+
+@composed(np.argwhere)
+def argwhere(a: Any) -> Any:
+    array = as_array(a)
+    found = Array(shapes.stack(*true_positions(value_of(np.atleast_1d(array), _BOOL)), axis=1))
+    return found[:, : array.ndim]
+
+
+@composed(np.flatnonzero)
+def flatnonzero(a: Any) -> Any:
+    return nonzero(np.ravel(as_array(a)))[0]
+
+
+@implements(np.count_nonzero)
+def count_nonzero(a: Any, axis: Any = None, *, keepdims: Any = False) -> Any:
+    return np.sum(as_array(a).astype(bool), axis, np.intp, keepdims=keepdims)
+
+
+@composed(np.select)
+def select(condlist: Any, choicelist: Any, default: Any = 0) -> Any:
+    if len(condlist) != len(choicelist):
+        raise ValueError("list of cases must be same length as list of conditions")
+    if not len(condlist):
+        raise ValueError("select with an empty condition list is not possible")
+    *choices, chosen = promote(*choicelist, default)
+    for position in reversed(range(len(choices))):
+        condition = value_of(condlist[position])
+        if condition.dtype != _BOOL:
+            raise TypeError(f"invalid entry {position} in condlist: should be boolean ndarray")
+        chosen = pointwise.select(condition, choices[position], chosen)
+    return Array(chosen)
 
 
 @implements(np.clip)
@@ -121,3 +154,12 @@ def diff(
     for _ in range(n):
         array = difference(array[later], array[earlier])
     return array
+
+
+@composed(np.ediff1d)
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    flat = np.ravel(as_array(ary))
+    parts = [as_array(x) for x in (to_begin, flat[1:] - flat[:-1], to_end) if x is not None]
+    if not all(np.can_cast(part.dtype, flat.dtype, "same_kind") for part in parts):
+        raise TypeError("`to_begin` and `to_end` must cast to `ary` under the `same_kind` rule.")
+    return np.concatenate([np.ravel(part.astype(flat.dtype)) for part in parts])
