@@ -10,7 +10,7 @@ import numpy as np
 
 from functrans._array.array import WEAK, Array
 from functrans._array.layout import layout_of_ndarray
-from functrans._array.operands import is_constant
+from functrans._array.operands import SEQUENCES, is_constant
 from functrans._array.registry import ON_CONSTANTS, implements
 from functrans._core.dispatch import inside_transform
 from functrans._core.errors import UnsupportedError
@@ -21,7 +21,7 @@ def map_nested(function: Callable[[Any], Any], tree: Any) -> Any:
     """Apply a function to everything in nested lists, tuples and dicts."""
     if type(tree) is dict:
         return {name: map_nested(function, item) for name, item in tree.items()}
-    if not isinstance(tree, list | tuple):
+    if not isinstance(tree, SEQUENCES):
         return function(tree)
     items = [map_nested(function, item) for item in tree]
     return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)

@@ -1,5 +1,6 @@
 """Turns whatever NumPy accepts as an array into a value, and values into the dtypes asked for."""
 
+import collections
 import functools
 import warnings
 from collections.abc import Iterator
@@ -18,6 +19,7 @@ from functrans._ops.pointwise import convert
 from functrans._ops.shapes import reshape, stack
 
 NUMBERS = (int, float, complex)
+SEQUENCES = (list, tuple, collections.deque)
 
 
 def supported(dtype: Any) -> DType:
@@ -50,7 +52,7 @@ def arrays_in(tree: Any) -> Iterator[Array]:
     """The Arrays in nested lists, tuples, dicts and slices."""
     if type(tree) is Array:
         yield tree
-    elif isinstance(tree, list | tuple):
+    elif isinstance(tree, SEQUENCES):
         for item in tree:
             if type(item) not in NUMBERS:
                 yield from arrays_in(item)
@@ -73,7 +75,7 @@ def value_of(x: Any, dtype: DType | None = None) -> Value:
     if isinstance(x, np.ndarray):
         value = snapshot(plain(x))
         return value if dtype is None else cast(value, dtype)
-    if isinstance(x, list | tuple) and has_array(x):
+    if isinstance(x, SEQUENCES) and has_array(x):
         return _assemble(x, dtype)
     made = plain(np.array(x, dtype))
     return made if made.shape else made[()]

@@ -4,6 +4,7 @@ import copy
 import functools
 import itertools
 import random
+import re
 import types
 from collections.abc import Callable
 from typing import Any
@@ -11,9 +12,9 @@ from typing import Any
 import numpy as np
 
 from functrans import numpy as traced_numpy
-from functrans._array.array import Array
+from functrans._array.array import Array, shown
 from functrans._array.constants import adopt
-from functrans._array.operands import as_array, has_array
+from functrans._array.operands import arrays_in, as_array, has_array
 from functrans._array.registry import call, is_implemented
 from functrans._array.sparse import is_sparse
 from functrans._core.dispatch import inside_transform
@@ -31,6 +32,7 @@ _GENERATOR_MAKERS = (
     *(np.random.RandomState, np.random.SeedSequence, random.Random),
     *np.random.BitGenerator.__subclasses__(),
 )
+_NUMBER_FORMAT = re.compile(r"(%%)|%(\(\w+\))?[-+ #0]*\d*(?:\.\d+)?[dieEfFgG]")
 _WRITING_METHODS = frozenset({"fill", "put", "sort", "partition", "resize", "setfield"})
 
 
@@ -53,6 +55,13 @@ def _ndarray(shape: Any, dtype: Any = float, buffer: Any = None, *args: Any, **k
 
 def _type(*args: Any, **kwargs: Any) -> Any:
     return args[0].__class__ if len(args) == 1 and type(args[0]) is Array else type(*args, **kwargs)
+
+
+def formatted(template: str, values: Any) -> str:
+    """``template % values``. A number with no one value to show appears as its ``repr``."""
+    if any(not x.shape and shown(x) is None for x in arrays_in(values)):
+        template = _NUMBER_FORMAT.sub(lambda found: found[1] or f"%{found[2] or ''}s", template)
+    return template % values  # type: ignore[no-any-return]
 
 
 def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:

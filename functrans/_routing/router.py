@@ -38,7 +38,7 @@ class Router:
 
     def __init__(self, packages: frozenset[str]) -> None:
         self.code = RoutedCode(self)
-        self._packages = packages
+        self._packages = packages | {"numpy.polynomial"}  # which is plain NumPy code itself
         self._user_classes = weakref.WeakKeyDictionary[type, bool]()
         self._with_properties = weakref.WeakKeyDictionary[type, bool]()
 
@@ -76,7 +76,7 @@ class Router:
 
     def binary(self, name: str, a: Any, b: Any) -> Any:
         if type(a) is str and name == "mod":
-            return a % b  # written out, so that a traced number can tell that it is being formatted
+            return library.formatted(a, b)
         if not (self._is_user_class(type(a)) or self._is_user_class(type(b))):
             return fresh(getattr(operator, f"__{name}__")(a, b), [])
         attempts = [(a, f"__{name}__", b), (b, f"__r{name}__", a)]

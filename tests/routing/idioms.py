@@ -1,11 +1,11 @@
 """Research idioms written against plain NumPy. Each takes a vector of three and gives a scalar."""
 
 import cmath
+import collections
 import copy
 import dataclasses
 import functools
 import math
-from collections import namedtuple
 from math import sin
 from typing import ClassVar
 
@@ -128,6 +128,19 @@ def numpys_own_callbacks(x):
 
 
 @idiom
+def polynomial_classes_and_queues(x):
+    window = collections.deque(x, maxlen=2)
+    series = np.polynomial.legendre.legval(x[1], [1, 2, 3]) + np.polynomial.Polynomial([1, 2])(x[0])
+    return series * np.polynomial.chebyshev.chebval(0.3, x) + np.mean(window)
+
+
+@idiom
+def progress_reports(x):
+    print("%d%% done: %.3f" % (50, x[0]), f"{x[1]:.2e}", x)  # noqa: UP031
+    return x @ x
+
+
+@idiom
 def local_imports(x):
     import numpy
     from scipy.special import expit, logsumexp
@@ -209,7 +222,7 @@ class Filter:
         self.matrix = np.array([[1, scale * self.gain], [0, 1]])
 
 
-Point = namedtuple("Point", "x y")
+Point = collections.namedtuple("Point", "x y")
 
 
 @idiom
