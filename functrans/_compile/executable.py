@@ -11,6 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from functrans._core import hooks
 from functrans._core.dispatch import Op
 from functrans._core.spec import Spec, Value, is_inexact, spec_of
 from functrans._graph.passes import optimise, without_dead_code
@@ -54,7 +55,11 @@ class Executable:
         outputs = None
         if self._backend is not None and _ERROR_STATES.issuperset(np.geterr().values()):
             outputs = self._backend.run(arguments)
-        return tuple(self._run_on_numpy(*arguments) if outputs is None else outputs)
+        if outputs is None:
+            outputs = self._run_on_numpy(*arguments)
+        if hooks.watchers and (checker := hooks.checker.get()):
+            checker.compare(self.program, arguments, outputs)
+        return tuple(outputs)
 
     def _run_on_numpy(self, *arguments: Value) -> list[Value]:
         quiet: Any = {kind: "ignore" for kind, action in np.geterr().items() if action == "warn"}

@@ -24,6 +24,12 @@ class Checker(Protocol):
     def verify(self, program: Any) -> None:
         """Check a program that was just traced or rewritten."""
 
+    def compare(self, program: Any, arguments: Sequence[Value], outputs: Sequence[Value]) -> None:
+        """Check what compiled code gave against the program, run on NumPy."""
+
+    def rule(self, op: Any, line: Any, apply: Callable[[], Any], seeds: Any) -> Any:
+        """Run a derivative rule for the op at a line, given the tangents or cotangents."""
+
     def mirror(
         self, ours: Callable[..., Any], numpys: Callable[..., Any], args: Any, kwargs: Any
     ) -> Any:

@@ -59,6 +59,12 @@ class Checker:
         verifier.verify(program)
         self._passed(len(program.nodes) + 1)
 
+    def compare(self, program: Program, arguments: Any, outputs: Any) -> None:
+        pass
+
+    def rule(self, op: Op, line: Any, apply: Callable[[], Any], seeds: Any) -> Any:
+        return apply()
+
     def mirror(
         self, ours: Callable[..., Any], numpys: Callable[..., Any], args: Any, kwargs: Any
     ) -> Any:

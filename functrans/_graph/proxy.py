@@ -119,15 +119,19 @@ class CaptureLevel(Level):
         frozen.flags.writeable = False
         return self._constants.setdefault((array.shape, array.dtype, array.tobytes()), frozen)
 
-    def assume(self, proxy: ProxyTensor, purpose: str) -> Value:
-        """The proxy's value for the arguments being traced, with a guard that it stays so."""
-        if proxy.variable in self._assumed:
-            return self._assumed[proxy.variable]
+    def evaluate(self) -> None:
+        """Work out the real values of all variables so far, where the inputs have any."""
         with np.errstate(all="ignore"):
             for node in self.nodes[self._evaluated :]:
                 self._evaluated += 1
                 if all(variable in self.known for variable in node.variables):
                     node.run(self.known)
+
+    def assume(self, proxy: ProxyTensor, purpose: str) -> Value:
+        """The proxy's value for the arguments being traced, with a guard that it stays so."""
+        if proxy.variable in self._assumed:
+            return self._assumed[proxy.variable]
+        self.evaluate()
         if proxy.variable not in self.known:
             raise ValueDependenceError(
                 f"{purpose} depends on a value, but {self.name} was given a Spec, which has none.",

@@ -54,6 +54,12 @@ class Survey:
     def keep(self, values):
         pass
 
+    def compare(self, program, arguments, outputs):
+        pass
+
+    def rule(self, op, line, apply, seeds):
+        return apply()
+
     reuse = verify = keep
 
 
