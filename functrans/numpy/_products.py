@@ -1,19 +1,23 @@
 """Matrix and tensor products."""
 
 import math
+import operator
+import warnings
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_tuple
+from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from functrans._array import views
 from functrans._array.array import Array, layout_of, result
 from functrans._array.layout import like_ufunc, order_of_result
-from functrans._array.operands import as_array, supported, value_of
+from functrans._array.operands import as_array, promote, supported, value_of
 from functrans._array.registry import implements, refuse_keywords
 from functrans._array.ufuncs import deliver_exactly
-from functrans._core.spec import Shape
+from functrans._core.spec import DType, Shape
 from functrans._ops import linalg, shapes
+from functrans.numpy._composition import composed
 
 
 def order_of_stack(ndim: int, core: int, *operands: tuple[Any, int]) -> Shape | None:
@@ -24,19 +28,7 @@ def order_of_stack(ndim: int, core: int, *operands: tuple[Any, int]) -> Shape | 
     return (*order_of_result(like_ufunc, *stacks), *range(ndim - core, ndim))
 
 
-@implements(np.matmul, np.linalg.matmul)
-def matmul(
-    x1: Any,
-    x2: Any,
-    /,
-    out: Any = None,
-    *,
-    dtype: Any = None,
-    casting: Any = "same_kind",
-    **others: Any,
-) -> Any:
-    refuse_keywords("matmul", **dict.fromkeys(others, True))
-    a, b = as_array(x1), as_array(x2)
+def _multiply_stacks(a: Any, b: Any, dtype: Any, casting: Any) -> Any:
     shape = linalg.matmul_shape(a.shape, b.shape)
     if dtype is not None or casting != "same_kind":
         dtype = np.matmul.resolve_dtypes(
@@ -49,32 +41,77 @@ def matmul(
     product = linalg.matmul(value_of(a, dtype), value_of(b, dtype))
     ranks = min(a.ndim, 2), min(b.ndim, 2)
     order = order_of_stack(len(shape), sum(ranks) - 2, (a, ranks[0]), (b, ranks[1]))
-    return deliver_exactly(result(product, order), out, casting)
+    return result(product, order)
 
 
-@implements(np.vecdot, np.linalg.vecdot)
-def vecdot(x1: Any, x2: Any, /, out: Any = None, *, axis: int = -1, **others: Any) -> Any:
+def _core_last(x: Any, axes: Any, rank: int) -> Any:
+    if x.ndim < rank:
+        raise ValueError(f"an operand has {x.ndim} dimensions, where the product needs {rank}")
+    return x if axes is None else np.moveaxis(x, axes, range(-rank, 0))
+
+
+def _core_to(x: Any, axes: Any, rank: int) -> Any:
+    return x if axes is None or not rank else np.moveaxis(x, range(-rank, 0), axes)
+
+
+def _matrix_product(ufunc: np.ufunc, multiply: Callable[..., Any]) -> Callable[..., Any]:
+    """Give the keywords of a generalised ufunc to a product whose core axes come last."""
+    cores = {np.matvec: (2, 1), np.vecmat: (1, 2)}.get(ufunc)
+
+    @implements(ufunc)
+    def product(
+        x1: Any,
+        x2: Any,
+        /,
+        out: Any = None,
+        *,
+        axes: Any = (None, None, None),
+        dtype: Any = None,
+        casting: Any = "same_kind",
+        **others: Any,
+    ) -> Any:
+        if others:
+            refuse_keywords(ufunc.__name__, **dict.fromkeys(others, True))
+        a, b = as_array(x1), as_array(x2)
+        left, right = cores or (min(a.ndim, 2), min(b.ndim, 2))
+        axes_a, axes_b, axes_out = axes
+        made = multiply(_core_last(a, axes_a, left), _core_last(b, axes_b, right), dtype, casting)
+        return deliver_exactly(_core_to(made, axes_out, left + right - 2), out, casting)
+
+    return product
+
+
+matmul = _matrix_product(np.matmul, _multiply_stacks)
+matvec = _matrix_product(
+    np.matvec, lambda a, b, *loop: _multiply_stacks(a, b[..., None], *loop)[..., 0]
+)
+vecmat = _matrix_product(
+    np.vecmat, lambda a, b, *loop: _multiply_stacks(a.conj()[..., None, :], b, *loop)[..., 0, :]
+)
+
+
+@implements(np.vecdot)
+def vecdot(
+    x1: Any,
+    x2: Any,
+    /,
+    out: Any = None,
+    *,
+    axis: Any = None,
+    axes: Any = None,
+    keepdims: bool = False,
+    dtype: Any = None,
+    casting: Any = "same_kind",
+    **others: Any,
+) -> Any:
     refuse_keywords("vecdot", **dict.fromkeys(others, True))
-    a, b = (np.moveaxis(x, axis, -1) for x in (x1, x2))
-    return deliver_exactly(
-        matmul(a.conj()[..., None, :], b[..., None])[..., 0, 0][()].copy("K"), out, "same_kind"
-    )
-
-
-@implements(np.matvec)
-def matvec(x1: Any, x2: Any, /, out: Any = None, **others: Any) -> Any:
-    refuse_keywords("matvec", **dict.fromkeys(others, True))
-    matrix = np.matrix_transpose(as_array(x1)).mT
-    return deliver_exactly(matmul(matrix, as_array(x2)[..., :, None])[..., 0], out, "same_kind")
-
-
-@implements(np.vecmat)
-def vecmat(x1: Any, x2: Any, /, out: Any = None, **others: Any) -> Any:
-    refuse_keywords("vecmat", **dict.fromkeys(others, True))
-    matrix = np.matrix_transpose(as_array(x2)).mT
-    return deliver_exactly(
-        matmul(as_array(x1).conj()[..., None, :], matrix)[..., 0, :], out, "same_kind"
-    )
+    if axis is not None and axes is not None:
+        raise TypeError("cannot specify both 'axis' and 'axes'")
+    axes_a, axes_b, axes_out = (axis,) * 3 if axes is None else (*axes, None)[:3]
+    a, b = _core_last(as_array(x1), axes_a, 1), _core_last(as_array(x2), axes_b, 1)
+    kept = _multiply_stacks(a.conj()[..., None, :], b[..., None], dtype, casting)[..., 0]
+    made = _core_to(kept, axes_out, 1) if keepdims else kept[..., 0][()]
+    return deliver_exactly(made.copy("K"), out, casting)
 
 
 def _contract(a: Any, b: Any, axes_a: Shape, axes_b: Shape) -> Any:
@@ -128,3 +165,89 @@ def tensordot(a: Any, b: Any, axes: Any = 2) -> Any:
 @implements(np.outer)
 def outer(a: Any, b: Any, out: Any = None) -> Any:
     return np.multiply(views.flatten(as_array(a))[:, None], views.flatten(as_array(b)), out=out)
+
+
+@implements(np.inner)
+def inner(a: Any, b: Any, /) -> Any:
+    a, b = as_array(a), as_array(b)
+    return result(_contract(a, b, (a.ndim - 1,), (b.ndim - 1,))) if a.ndim and b.ndim else dot(a, b)
+
+
+@implements(np.vdot)
+def vdot(a: Any, b: Any, /) -> Any:
+    return dot(views.flatten(as_array(a)).conj(), views.flatten(as_array(b)))
+
+
+@composed(np.kron)
+def kron(a: Any, b: Any) -> Any:
+    left, right = promote(Array(value_of(a)), Array(value_of(b)))  # a Python number is not weak
+    ndim = max(left.ndim, right.ndim)
+    blocks, block = ((1,) * (ndim - x.ndim) + x.shape for x in (left, right))
+    left = shapes.reshape(left, tuple(length for n in blocks for length in (n, 1)))
+    right = shapes.reshape(right, tuple(length for n in block for length in (1, n)))
+    return result(shapes.reshape(left * right, tuple(map(operator.mul, blocks, block))))
+
+
+def _components(x: Any, axis: int, dtype: DType) -> list[Any]:
+    if not x.ndim:
+        raise ValueError("At least one array has zero dimension")
+    if x.shape[axis := normalize_axis_index(axis, x.ndim)] not in (2, 3):
+        raise ValueError("incompatible dimensions for cross product (dimension must be 2 or 3)")
+    vectors = Array(value_of(x, dtype))
+    return [vectors[shapes.along(axis, i)] for i in range(x.shape[axis])]
+
+
+@composed(np.cross)
+def cross(
+    a: Any, b: Any, axisa: int = -1, axisb: int = -1, axisc: int = -1, axis: Any = None
+) -> Any:
+    if axis is not None:
+        axisa = axisb = axisc = axis
+    a, b = as_array(a), as_array(b)
+    dtype = np.promote_types(a.dtype, b.dtype)
+    u, v = _components(a, axisa, dtype), _components(b, axisb, dtype)
+    if len(u) == 2 or len(v) == 2:
+        message = "Arrays of 2-dimensional vectors are deprecated since NumPy 2.0"
+        warnings.warn(message, DeprecationWarning, stacklevel=2)
+
+    def minor(i: int, j: int) -> Any:
+        """A missing third component is left out, since as a zero it could meet an infinity."""
+        if i >= len(u) or j >= len(v):
+            return -(u[j] * v[i])
+        return u[i] * v[j] - u[j] * v[i] if j < len(u) and i < len(v) else u[i] * v[j]
+
+    if len(u) == len(v) == 2:
+        return Array(value_of(minor(0, 1)))
+    return np.stack([as_array(minor(*pair)) for pair in ((1, 2), (2, 0), (0, 1))], axisc)
+
+
+# numpy.linalg has the same products with the array API's narrower signatures.
+@implements(np.linalg.matmul)
+def _linalg_matmul(x1: Any, x2: Any, /) -> Any:
+    return matmul(x1, x2)
+
+
+@implements(np.linalg.vecdot)
+def _linalg_vecdot(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    return vecdot(x1, x2, axis=axis)
+
+
+@implements(np.linalg.tensordot)
+def _linalg_tensordot(x1: Any, x2: Any, /, *, axes: Any = 2) -> Any:
+    return tensordot(x1, x2, axes)
+
+
+@implements(np.linalg.outer)
+def _linalg_outer(x1: Any, x2: Any, /) -> Any:
+    a, b = as_array(x1), as_array(x2)
+    if a.ndim != 1 or b.ndim != 1:
+        raise ValueError(f"Input arrays must be one-dimensional, not {a.shape} and {b.shape}")
+    return outer(a, b)
+
+
+@composed(np.linalg.cross)
+def _linalg_cross(x1: Any, x2: Any, /, *, axis: int = -1) -> Any:
+    a, b = as_array(x1), as_array(x2)
+    if a.shape[axis] != 3 or b.shape[axis] != 3:
+        raise ValueError(f"Both inputs must hold 3-dimensional vectors: {a.shape} and {b.shape}")
+    return cross(a, b, axis=axis)
