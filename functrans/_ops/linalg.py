@@ -9,16 +9,19 @@ from typing import Any
 import numpy as np
 
 from functrans._core.dispatch import RESULT, Op
-from functrans._core.spec import NDArray, Shape, Spec, Value, filled, spec_of
+from functrans._core.spec import DType, NDArray, Shape, Spec, Value, filled, spec_of
+from functrans._ops.control import opaque
 from functrans._ops.memory import take
 from functrans._ops.pointwise import (
     conj,
     constant,
     convert,
+    equal,
     imag,
     is_complex,
     make_complex,
     real_dtype,
+    where,
 )
 from functrans._ops.reductions import total
 from functrans._ops.shapes import (
@@ -29,6 +32,7 @@ from functrans._ops.shapes import (
     swap_last,
     transpose,
 )
+from functrans._ops.ufuncs import absolute
 
 _MINORS_UP_TO = 4  # the size up to which cofactors are written as determinants of minors
 
@@ -132,6 +136,25 @@ inv: Op = Op(
 )
 
 
+def nan_where(condition: Value, dtype: DType) -> Value:
+    """NaN or 1. As a factor it spoils higher derivatives too, which selecting a NaN would not."""
+    return where(condition, dtype.type(math.nan), 1)
+
+
+def inverse_or_nan(a: Value, sign: Value) -> Value:
+    """The inverse, which is NaN rather than an error where the determinant's sign is zero."""
+    singular = per_matrix(equal(sign, 0))
+    stand_in = where(singular, np.eye(a.shape[-1], dtype=a.dtype), 0)
+    return inv(a * convert(~singular, a.dtype) + stand_in) * nan_where(singular, a.dtype)
+
+
+def reliable_inverse(a: Value, limit: float) -> Value:
+    """The inverse, or NaN where the condition number is over the limit."""
+    inverse = inverse_or_nan(a, slogdet(opaque(a))[0])
+    sizes = [total(absolute(x), axes=(a.ndim - 2, a.ndim - 1)) for x in (a, inverse)]
+    return inverse * per_matrix(nan_where(sizes[0] * sizes[1] > limit * a.shape[-1] ** 2, a.dtype))
+
+
 def _solve_batch(size: int, batched: Sequence[bool], a: Value, b: Value) -> Value:
     if not batched[0] and a.ndim == 2 and b.ndim == 3:  # factorise once for all examples
         columns = reshape(move_axis(b, 0, 1), (b.shape[1], size * b.shape[2]))
@@ -178,29 +201,72 @@ def cofactors(a: Value) -> Value:
     return (det(minors) if n > 2 else reshape(minors, a.shape)) * signs
 
 
-def _large_cofactors_kernel(a: NDArray) -> NDArray:
+def _products_of_others(values: NDArray) -> NDArray:
+    """For each entry of a row, the product of the rest, without dividing."""
+    before, after = np.ones((2, *values.shape), values.dtype)
+    before[..., 1:] = values[..., :-1].cumprod(-1)
+    after[..., :-1] = values[..., :0:-1].cumprod(-1)[..., ::-1]
+    return np.asarray(before * after)
+
+
+def _diagonalised(a: NDArray) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    """The SVD, and the determinant's phase, which is NaN for a matrix that is not finite."""
     finite = np.isfinite(a).all(axis=(-2, -1), keepdims=True)
-    u, s, vh = np.linalg.svd(np.where(finite, a, 0))
-    others = np.where(np.eye(s.shape[-1], dtype=bool), 1, s[..., None, :]).prod(-1)
-    phase = np.linalg.det(u) * np.linalg.det(vh)
-    result = phase[..., None, None] * ((u * others[..., None, :]) @ vh).conj()
-    return np.where(finite, result, np.nan)
+    u, values, vh = np.linalg.svd(np.where(finite, a, 0))
+    phase = (np.linalg.det(u) * np.linalg.det(vh))[..., None, None]
+    return u, values, vh, np.where(finite, phase, np.nan)
 
 
-def _cofactors_change(direction: Value, out: Value, a: Value) -> Value:
-    """The Hessian of the determinant times a direction. It needs an invertible matrix."""
-    inverse = swap_last(inv(a))
-    return per_matrix(inner(out, direction)) * inverse - out @ swap_last(direction) @ inverse
+def _large_cofactors_kernel(a: NDArray) -> Value:
+    u, values, vh, phase = _diagonalised(a)
+    return phase * ((u * _products_of_others(values)[..., None, :]) @ vh).conj()
 
+
+def _curvature_kernel(a: NDArray, direction: NDArray) -> Value:
+    u, values, vh, phase = _diagonalised(a)
+    own = np.eye(a.shape[-1], dtype=bool)
+    all_but_two = np.where(own, 0, _products_of_others(np.where(own, 1, values[..., None, :])))
+    turned = u.conj().mT @ direction @ vh.conj().mT
+    diagonal = all_but_two @ turned.diagonal(0, -2, -1)[..., None]
+    return phase * (u.conj() @ np.where(own, diagonal, -turned.mT * all_but_two) @ vh.conj())
+
+
+def _third_derivative(a: Value, first: Value, second: Value) -> Value:
+    """Of the determinant, along two directions. It is NaN at or near a singular matrix."""
+    inverse = reliable_inverse(a, float(np.finfo(a.dtype).eps) ** (-1 / 3))
+    p, q = inverse @ first, inverse @ second
+    identity = np.eye(a.shape[-1], dtype=a.dtype)
+    trace_p, trace_q = per_matrix(inner(p, identity)), per_matrix(inner(q, identity))
+    scalar = trace_p * trace_q - per_matrix(inner(p, swap_last(q)))
+    terms = scalar * identity - trace_p * q - trace_q * p + p @ q + q @ p
+    return per_matrix(det(a)) * swap_last(terms @ inverse)
+
+
+# The Hessian of the determinant times a direction, at any rank. Its derivatives are symmetric.
+curvature: Op = Op(
+    "det_curvature",
+    _curvature_kernel,
+    lambda a, direction: Spec(np.broadcast_shapes(a.shape, direction.shape), a.dtype),
+    batch=lambda size, batched, *operands: curvature(*align_examples(batched, operands)),
+    jvp=lambda tangents, out, a, direction: sum_terms(
+        None if tangents[0] is None else _third_derivative(a, direction, tangents[0]),
+        None if tangents[1] is None else curvature(a, tangents[1]),
+    ),
+    vjp=lambda cotangent, wanted, out, a, direction: [
+        conj(_third_derivative(a, direction, conj(cotangent))) if wanted[0] else None,
+        conj(curvature(a, conj(cotangent))) if wanted[1] else None,
+    ],
+    saves=lambda wanted: (0, 1),
+)
 
 large_cofactors: Op = Op(
     "cofactors",
     _large_cofactors_kernel,
     spec_of,
     batch=lambda size, batched, a: large_cofactors(a),
-    jvp=lambda tangents, out, a: _cofactors_change(tangents[0], out, a),
-    vjp=lambda cotangent, wanted, out, a: [conj(_cofactors_change(conj(cotangent), out, a))],
-    saves=lambda wanted: (0, RESULT),
+    jvp=lambda tangents, out, a: curvature(a, tangents[0]),
+    vjp=lambda cotangent, wanted, out, a: [conj(curvature(a, conj(cotangent)))],
+    saves=lambda wanted: (0,),
 )
 
 det: Op = Op(
@@ -215,7 +281,7 @@ det: Op = Op(
 
 
 def _slogdet_jvp(tangents: Sequence[Value], out: Value, a: Value) -> tuple[Value, Value]:
-    change = inner(swap_last(inv(a)), tangents[0])
+    change = inner(swap_last(inverse_or_nan(a, out[0])), tangents[0])
     if not is_complex(a):
         return None, change
     turn = make_complex(constant(0, out[1]), imag(change))
@@ -227,7 +293,7 @@ def _slogdet_vjp(cotangents: Sequence[Value], wanted: Any, out: Value, a: Value)
     weight = filled(out[1].shape, out[1].dtype) if by_log is None else by_log
     if is_complex(a) and by_sign is not None:
         weight = make_complex(weight, imag(by_sign * conj(out[0])))
-    return [per_matrix(convert(weight, a.dtype)) * adjoint(inv(a))]
+    return [per_matrix(convert(weight, a.dtype)) * adjoint(inverse_or_nan(a, out[0]))]
 
 
 slogdet: Op = Op(

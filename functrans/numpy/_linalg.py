@@ -1,6 +1,8 @@
-"""Inverses, determinants and chained products."""
+"""Inverses, determinants, powers and chained products."""
 
 import functools
+import math
+import operator
 from typing import Any
 
 import numpy as np
@@ -21,14 +23,27 @@ def lapack_dtype(*arrays: Array) -> DType:
     return np.result_type(*(x.dtype if x.dtype.kind in "fc" else np.float64 for x in arrays))
 
 
-def square(a: Array, dtype: DType | None = None) -> Value:
-    """A stack of square matrices in a dtype that LAPACK takes."""
+def _require_stack(a: Array) -> None:
     if a.ndim < 2:
         raise np.linalg.LinAlgError(
             f"{a.ndim}-dimensional array given. Array must be at least two-dimensional"
         )
+
+
+def require_square(a: Array) -> None:
+    _require_stack(a)
     if a.shape[-1] != a.shape[-2]:
         raise np.linalg.LinAlgError("Last 2 dimensions of the array must be square")
+
+
+def rectangular(a: Array) -> Value:
+    """A stack of matrices in a dtype that LAPACK takes."""
+    _require_stack(a)
+    return value_of(a, lapack_dtype(a))
+
+
+def square(a: Array, dtype: DType | None = None) -> Value:
+    require_square(a)
     return value_of(a, lapack_dtype(a) if dtype is None else dtype)
 
 
@@ -68,6 +83,53 @@ def solve(a: Any, b: Any) -> Any:
     solution = linalg.solve(matrix, linalg.as_column(columns) if rank == 1 else columns)
     solution = shapes.reshape(solution, solution.shape[:-1]) if rank == 1 else solution
     return result(solution, order_of_stack(solution.ndim, rank, (a, 2), (b, rank)))
+
+
+@implements(np.linalg.tensorinv)
+def tensorinv(a: Any, ind: int = 2) -> Any:
+    a = as_array(a)
+    if ind <= 0:
+        raise ValueError("Invalid ind argument.")
+    return inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
+
+
+@implements(np.linalg.tensorsolve)
+def tensorsolve(a: Any, b: Any, axes: Any = None) -> Any:
+    a, b = as_array(a), as_array(b)
+    if axes is not None:
+        a = np.moveaxis(a, axes, range(-len(axes), 0))
+    shape = a.shape[b.ndim - a.ndim :]
+    size = math.prod(shape)
+    if a.size != size**2:
+        raise np.linalg.LinAlgError(
+            f"tensorsolve: shapes {a.shape} and {b.shape} do not make a square system"
+        )
+    return solve(a.reshape(size, size), b.ravel()).reshape(shape)
+
+
+@implements(np.linalg.matrix_power)
+def matrix_power(a: Any, n: Any) -> Any:
+    a = as_array(a)
+    require_square(a)
+    n = operator.index(n)
+    if n == 0:
+        identity = np.empty_like(a)
+        identity[...] = np.eye(a.shape[-1], dtype=a.dtype)
+        return identity
+    power = base = a if n > 0 else inv(a)
+    for digit in f"{abs(n):b}"[1:]:
+        power = power @ power @ base if digit == "1" else power @ power
+    return power
+
+
+@implements(np.linalg.diagonal)
+def diagonal(x: Any, /, *, offset: int = 0) -> Any:
+    return np.diagonal(as_array(x), offset, -2, -1)
+
+
+@implements(np.linalg.trace)
+def trace(x: Any, /, *, offset: int = 0, dtype: Any = None) -> Any:
+    return np.trace(as_array(x), offset, -2, -1, dtype)
 
 
 @implements(np.linalg.multi_dot)

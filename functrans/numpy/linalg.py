@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as _numpy
 
-from functrans.numpy import _linalg  # noqa: F401
+from functrans.numpy import _decompositions, _linalg, _norms  # noqa: F401
 from functrans.numpy._namespace import mirror as _mirror
 
 if TYPE_CHECKING:

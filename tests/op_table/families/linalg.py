@@ -41,3 +41,23 @@ def samples():
     yield Sample("np.linalg.multi_dot([x, y, z]), np.linalg.multi_dot([x, y])", *chain)
     yield Sample("np.linalg.multi_dot([z, y.T, x.T, x, y, z])", *chain)
     yield Sample("np.linalg.multi_dot([x])", floats(2, 2), raises=ValueError)
+
+    powers = "[np.linalg.matrix_power(x, n) for n in (0, 1, 2, 5, -3)]"
+    yield Sample(powers, matrices(2, 3, 3, layout="F"), brief=True)
+    yield Sample("np.linalg.matrix_power(x, 3)", given([[1, 1], [1, 0]]), brief=True)
+    yield Sample("np.linalg.matrix_power(x, 0.5)", matrices(2, 2), raises=TypeError)
+    yield Sample("np.linalg.tensorinv(x.reshape(6, 2, 3), 1)", matrices(6, 6), brief=True)
+    yield Sample(
+        "np.linalg.tensorsolve(x.reshape(2, 3, 6), y, axes=(0, 1))",
+        *(matrices(6, 6), floats(6)),
+        brief=True,
+    )
+    yield Sample("np.linalg.tensorsolve(x, y)", floats(2, 3), floats(2), raises=LinAlgError)
+    yield Sample("np.linalg.diagonal(x, offset=1)", floats(2, 3, 4), brief=True)
+    yield Sample("np.linalg.trace(x, offset=-1, dtype=complex)", floats(2, 3, 4), brief=True)
+    yield Sample(
+        "ft.jvp(ft.grad(np.linalg.det), (x,), (y,))[1]",
+        *(matrices(5, 5), floats(5, 5)),
+        reference="z = np.linalg.inv(x); np.linalg.det(x) * (np.trace(z @ y) * z - z @ y @ z).T",
+        grows=False,
+    )

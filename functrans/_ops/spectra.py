@@ -1,0 +1,296 @@
+"""Eigenvalues and singular values, with their vectors.
+
+Vectors have NaN derivatives where their values repeat, and values alone never meet those.
+A complex vector is free to turn in phase. The decompositions' rules do not turn it, and
+``lock_phase`` then adds the turn that keeps LAPACK's convention, so callers must apply it.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans._core.dispatch import RESULT, Op
+from functrans._core.spec import DType, NDArray, Spec, Value, spec_of
+from functrans._ops.factorisations import pull_completed, push_completed
+from functrans._ops.linalg import (
+    adjoint,
+    as_column,
+    as_row,
+    nan_where,
+    reliable_inverse,
+    sum_terms,
+)
+from functrans._ops.matrices import (
+    column_sums,
+    columns,
+    diagonal,
+    diagonal_matrix,
+    epsilon,
+    folded,
+    mirrored,
+    on_diagonal,
+    rows,
+    scale_columns,
+    stacked_op,
+)
+from functrans._ops.pointwise import conj, convert, imag, is_complex, real_dtype, where
+from functrans._ops.ufuncs import absolute
+
+_ROUNDINGS = 16  # how many epsilons apart two computed values may be, and yet be one value
+
+
+def _inverse_gaps(values: Value, dtype: DType) -> Value:
+    """``1 / (values[j] - values[i])``, with zero on the diagonal and NaN at a repeat."""
+    own = on_diagonal(values.shape[-1])
+    gaps = as_row(values) - as_column(values)
+    repeated = absolute(gaps) <= _ROUNDINGS * epsilon(values) * absolute(as_row(values))
+    inverses = nan_where(repeated & ~own, gaps.dtype) / where(own, 1, gaps)
+    return convert(where(own, 0, inverses), dtype)
+
+
+def _values_spec(a: Value, **params: Any) -> Spec:
+    return Spec((*a.shape[:-2], min(a.shape[-2:])), real_dtype(a.dtype))
+
+
+def _always(a: Value, **params: Any) -> bool:
+    return True
+
+
+def _lost(pivots: Value) -> Value:
+    """Where a pivot fixes no phase: it is too small, or this LAPACK did not make it real."""
+    limit = math.sqrt(epsilon(pivots))
+    return (absolute(pivots) < limit) | (absolute(imag(pivots)) > limit)
+
+
+def _lock_jvp(tangents: Sequence[Value], out: Value, vectors: Value, pivots: Value) -> Value:
+    carried = None if tangents[0] is None else lock_phase(tangents[0], pivots)
+    if tangents[1] is None:
+        return carried
+    angles = imag(tangents[1] / pivots) * nan_where(_lost(pivots), real_dtype(out.dtype))
+    return sum_terms(carried, scale_columns(out, angles) * -1j)
+
+
+def _lock_vjp(
+    cotangent: Value, wanted: Any, out: Value, vectors: Value, pivots: Value
+) -> list[Value]:
+    torque = imag(column_sums(conj(cotangent) * out))
+    rounding = 4 * _ROUNDINGS * epsilon(out) * column_sums(absolute(cotangent))
+    # Most functions of the vectors do not depend on their phases, and so need no pivot.
+    lost = _lost(pivots)
+    needless = lost & (absolute(torque) <= rounding)
+    torque = where(needless, 0, torque) * nan_where(lost & ~needless, torque.dtype)
+    by_pivots = convert(torque, out.dtype) * 1j / conj(where(lost, 1, pivots))
+    return [conj(lock_phase(conj(cotangent), pivots)), by_pivots]
+
+
+# Each column, turned so that its pivot stays real. The pivots are real, so only derivatives change.
+lock_phase: Op = stacked_op(
+    "lock_phase",
+    lambda vectors, pivots: vectors.copy(),
+    lambda vectors, pivots: spec_of(vectors),
+    jvp=_lock_jvp,
+    vjp=_lock_vjp,
+    saves=lambda wanted: (1, RESULT),
+)
+
+
+def _eigh_kernel(
+    a: NDArray, lower: bool, driver: str | None = None, subset: tuple[int, int] | None = None
+) -> tuple[NDArray, NDArray]:
+    if driver is None or not a.size:
+        values, vectors = np.linalg.eigh(a, "L" if lower else "U")
+        return values, vectors
+    import scipy.linalg
+
+    # Each of SciPy's drivers chooses its own signs, and other ones again for a subset.
+    options = {"lower": lower, "driver": driver, "check_finite": False}
+    values, vectors = scipy.linalg.eigh(a, **options)
+    if subset:
+        chosen = scipy.linalg.eigh(a, subset_by_index=subset, **options)[1]
+        vectors[..., subset[0] : subset[1] + 1] = chosen
+    return values, vectors
+
+
+def _eigh_jvp(
+    tangents: Sequence[Value], out: Value, a: Value, lower: bool, **options: Any
+) -> tuple[Value, Value]:
+    values, vectors = out
+    change = adjoint(vectors) @ mirrored(tangents[0], lower) @ vectors
+    by_vectors = vectors @ (change * _inverse_gaps(values, a.dtype))
+    return convert(diagonal(change), values.dtype), by_vectors
+
+
+def _eigh_vjp(
+    cotangents: Sequence[Value], wanted: Any, out: Value, a: Value, lower: bool, **options: Any
+) -> list[Value]:
+    (by_values, by_vectors), (values, vectors) = cotangents, out
+    left = None if by_values is None else scale_columns(vectors, by_values)
+    if by_vectors is not None:
+        mixing = (adjoint(vectors) @ by_vectors) * _inverse_gaps(values, a.dtype)
+        left = sum_terms(left, vectors @ mixing)
+    return [folded(left @ adjoint(vectors), lower)]
+
+
+eigh = stacked_op(
+    "eigh",
+    _eigh_kernel,
+    lambda a, **options: (_values_spec(a), spec_of(a)),
+    jvp=_eigh_jvp,
+    vjp=_eigh_vjp,
+    saves=lambda wanted: (RESULT,),
+    multiple=True,
+    raises=_always,
+)
+
+
+def _eigvalsh_jvp(tangents: Sequence[Value], out: Value, a: Value, lower: bool) -> Value:
+    vectors = eigh(a, lower=lower)[1]
+    return convert(column_sums(conj(vectors) * (mirrored(tangents[0], lower) @ vectors)), out.dtype)
+
+
+eigvalsh = stacked_op(
+    "eigvalsh",
+    lambda a, lower: np.linalg.eigvalsh(a, "L" if lower else "U"),
+    _values_spec,
+    jvp=_eigvalsh_jvp,
+    vjp=lambda cotangent, wanted, out, a, lower: _eigh_vjp(
+        (cotangent, None), wanted, eigh(a, lower=lower), a, lower
+    ),
+    saves=lambda wanted: (0,),
+    raises=_always,
+)
+
+
+def complex_dtype(a: Value) -> DType:
+    return np.result_type(a.dtype, np.complex64)
+
+
+def _left_vectors(vectors: Value) -> Value:
+    """NaN for a defective matrix, whose computed eigenvectors only rounding tells apart."""
+    return reliable_inverse(vectors, epsilon(vectors) ** -0.75)
+
+
+def _eig_jvp(tangents: Sequence[Value], out: Value, a: Value) -> tuple[Value, Value]:
+    values, vectors = out
+    change = _left_vectors(vectors) @ convert(tangents[0], vectors.dtype) @ vectors
+    moved = vectors @ (change * _inverse_gaps(values, vectors.dtype))
+    return diagonal(change), _across(moved, vectors)
+
+
+def _across(change: Value, vectors: Value) -> Value:
+    """Each column without its part along the unit vector that it belongs to."""
+    return change - scale_columns(vectors, column_sums(conj(vectors) * change))
+
+
+def _eig_vjp(cotangents: Sequence[Value], wanted: Any, out: Value, a: Value) -> list[Value]:
+    (by_values, by_vectors), (values, vectors) = cotangents, out
+    middle = None if by_values is None else diagonal_matrix(by_values, vectors)
+    if by_vectors is not None:
+        mixing = adjoint(vectors) @ _across(by_vectors, vectors)
+        middle = sum_terms(middle, mixing * conj(_inverse_gaps(values, vectors.dtype)))
+    return [convert(adjoint(_left_vectors(vectors)) @ middle @ adjoint(vectors), a.dtype)]
+
+
+# The results are complex whatever the values, so that their dtype is known in advance.
+eig = stacked_op(
+    "complex_eig",
+    lambda a: tuple(x.astype(complex_dtype(a), copy=False) for x in np.linalg.eig(a)),
+    lambda a: (Spec(a.shape[:-1], complex_dtype(a)), Spec(a.shape, complex_dtype(a))),
+    jvp=_eig_jvp,
+    vjp=_eig_vjp,
+    saves=lambda wanted: (RESULT,),
+    multiple=True,
+    raises=_always,
+)
+
+
+def _svd_infer(a: Value, full_matrices: bool) -> tuple[Spec, Spec, Spec]:
+    *stack, m, n = a.shape
+    left, right = (m, n) if full_matrices else (min(m, n),) * 2
+    return Spec((*stack, m, left), a.dtype), _values_spec(a), Spec((*stack, right, n), a.dtype)
+
+
+def _inverse_sums(values: Value, a: Value) -> Value:
+    """``1 / (values[i] + values[j])``. The diagonal turns phases, which real vectors lack."""
+    sums = convert(as_row(values) + as_column(values), a.dtype)
+    own = on_diagonal(values.shape[-1])
+    return 1 / sums if is_complex(a) else where(own, 0, 1 / where(own, 1, sums))
+
+
+def _thin(out: Value) -> tuple[Value, Value, Value]:
+    """U, the singular values and V, with one column for each value."""
+    k = out[1].shape[-1]
+    return columns(out[0], 0, k), out[1], adjoint(rows(out[2], 0, k))
+
+
+def _beyond(change: Value, basis: Value, values: Value) -> Value | None:
+    """The part of each column that lies outside the span of a tall basis, over its value."""
+    if basis.shape[-2] == basis.shape[-1]:
+        return None
+    return scale_columns(change - basis @ (adjoint(basis) @ change), 1 / values)
+
+
+def _svd_jvp(tangents: Sequence[Value], out: Value, a: Value, full_matrices: bool) -> Value:
+    u, values, v = _thin(out)
+    moved = tangents[0] @ v
+    change = adjoint(u) @ moved
+    together = (change + adjoint(change)) * _inverse_gaps(values, a.dtype) * 0.5
+    apart = (change - adjoint(change)) * _inverse_sums(values, a) * 0.5
+    by_u = sum_terms(u @ (together + apart), _beyond(moved, u, values))
+    by_v = sum_terms(v @ (together - apart), _beyond(adjoint(tangents[0]) @ u, v, values))
+    by_vh = adjoint(push_completed(by_v, adjoint(out[2])))
+    return push_completed(by_u, out[0]), convert(diagonal(change), values.dtype), by_vh
+
+
+def _svd_vjp(
+    cotangents: Sequence[Value], wanted: Any, out: Value, a: Value, full_matrices: bool
+) -> list[Value]:
+    u, values, v = _thin(out)
+
+    def through(cotangent: Value, basis: Value, whole: Value) -> Value:
+        """What one side's vectors contribute, before the product with the other side's."""
+        cotangent = pull_completed(cotangent, whole, values.shape[-1])
+        turn = adjoint(basis) @ cotangent
+        weights = _inverse_gaps(values, a.dtype) + _inverse_sums(values, a)
+        within = basis @ ((turn - adjoint(turn)) * weights * 0.5)
+        return sum_terms(within, _beyond(cotangent, basis, values))
+
+    by_u, by_values, by_vh = cotangents
+    terms = (
+        None if by_values is None else scale_columns(u, by_values) @ adjoint(v),
+        None if by_u is None else through(by_u, u, out[0]) @ adjoint(v),
+        None if by_vh is None else u @ adjoint(through(adjoint(by_vh), v, adjoint(out[2]))),
+    )
+    return [sum_terms(*terms)]
+
+
+svd = stacked_op(
+    "svd",
+    lambda a, full_matrices: tuple(np.linalg.svd(a, full_matrices)),
+    _svd_infer,
+    jvp=_svd_jvp,
+    vjp=_svd_vjp,
+    saves=lambda wanted: (RESULT,),
+    multiple=True,
+    raises=_always,
+)
+
+
+def _svdvals_jvp(tangents: Sequence[Value], out: Value, a: Value) -> Value:
+    u, _, vh = svd(a, full_matrices=False)
+    return convert(column_sums(conj(u) * (tangents[0] @ adjoint(vh))), out.dtype)
+
+
+svdvals = stacked_op(
+    "svdvals",
+    np.linalg.svdvals,
+    _values_spec,
+    jvp=_svdvals_jvp,
+    vjp=lambda cotangent, wanted, out, a: _svd_vjp(
+        (None, cotangent, None), wanted, svd(a, full_matrices=False), a, False
+    ),
+    saves=lambda wanted: (0,),
+    raises=_always,
+)

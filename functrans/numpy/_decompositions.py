@@ -1,0 +1,252 @@
+"""Factorisations, spectra and least squares."""
+
+from typing import Any
+
+import numpy as np
+
+from functrans._array.array import Array, result
+from functrans._array.operands import as_array, value_of
+from functrans._array.registry import implements, refuse_keywords
+from functrans._core.dispatch import Tensor
+from functrans._core.errors import ValueDependenceError
+from functrans._core.spec import Value
+from functrans._ops import factorisations, matrices, pseudoinverse, spectra
+from functrans._ops.control import opaque
+from functrans._ops.linalg import adjoint, as_column, as_row
+from functrans._ops.pointwise import equal, is_complex, real, where
+from functrans._ops.reductions import all_true, argmax
+from functrans._ops.shapes import broadcast
+from functrans._ops.ufuncs import absolute
+from functrans._transforms.batching import BatchedTensor
+from functrans.numpy._composition import composed
+from functrans.numpy._linalg import lapack_dtype, per_matrix_result, rectangular, square
+
+_EMPTY = np.empty((0, 0))
+EigResult, EighResult = type(np.linalg.eig(_EMPTY)), type(np.linalg.eigh(_EMPTY))
+QRResult, SVDResult = type(np.linalg.qr(_EMPTY)), type(np.linalg.svd(_EMPTY))
+_NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+
+
+def _holds_throughout(flag: Value, purpose: str) -> bool:
+    while isinstance(flag, Tensor):
+        flag = all_true(flag, axes=tuple(range(flag.ndim))) if flag.ndim else flag
+        flag = flag.value if type(flag) is BatchedTensor else flag.decide(purpose)
+    return bool(flag.all())
+
+
+def unanimous(condition: Any, purpose: str, way_out: str) -> bool:
+    """Like ``bool``, but it also works under vmap for as long as all examples agree."""
+    flag = value_of(condition)
+    if _holds_throughout(flag, purpose):
+        return True
+    if _holds_throughout(~flag, purpose):
+        return False
+    raise ValueDependenceError(f"{purpose} differs between the examples of a vmap.", way_out)
+
+
+@implements(np.linalg.cholesky)
+def cholesky(a: Any, /, *, upper: bool = False) -> Any:
+    a = as_array(a)
+    matrix = square(a)
+    factor = factorisations.cholesky(adjoint(matrix) if upper else matrix)
+    return per_matrix_result(adjoint(factor) if upper else factor, a)
+
+
+@composed(np.linalg.qr)
+def qr(a: Any, mode: str = "reduced") -> Any:
+    refuse_keywords("linalg.qr", mode=mode in ("raw", "economic", "e", "full", "f"))
+    if mode not in ("reduced", "complete", "r"):
+        raise ValueError(f"Unrecognized mode '{mode}'")
+    q, r = factorisations.qr(rectangular(as_array(a)), mode="reduced" if mode == "r" else mode)
+    return result(r) if mode == "r" else QRResult(result(q), result(r))
+
+
+def _is_lower(uplo: str) -> bool:
+    if uplo.upper() not in ("L", "U"):
+        raise ValueError("UPLO argument must be 'L' or 'U'")
+    return uplo.upper() == "L"
+
+
+def _row(vectors: Value, index: int) -> Value:
+    return matrices.column_sums(matrices.rows(vectors, index, index + 1 or None))
+
+
+def hermitian_spectrum(matrix: Value, lower: bool, **options: Any) -> tuple[Value, Value]:
+    values, vectors = spectra.eigh(matrix, lower=lower, **options)
+    if is_complex(vectors):  # the reduction to a real tridiagonal matrix leaves one row alone
+        vectors = spectra.lock_phase(vectors, _row(vectors, 0 if lower else -1))
+    return values, vectors
+
+
+@implements(np.linalg.eigh)
+def eigh(a: Any, UPLO: str = "L") -> Any:
+    a, lower = as_array(a), _is_lower(UPLO)
+    return EighResult(*(per_matrix_result(x, a) for x in hermitian_spectrum(square(a), lower)))
+
+
+@implements(np.linalg.eigvalsh)
+def eigvalsh(a: Any, UPLO: str = "L") -> Any:
+    a, lower = as_array(a), _is_lower(UPLO)
+    return per_matrix_result(spectra.eigvalsh(square(a), lower=lower), a)
+
+
+def _real_if_possible(a: Array, *parts: Value) -> list[Any]:
+    """The eigenvalues and anything that follows them, in the dtype that NumPy would choose."""
+    arrays = [per_matrix_result(x, a) for x in parts]
+    if a.dtype.kind == "c" or not unanimous(
+        np.all(arrays[0].imag == 0),
+        "whether the eigenvalues are real, and so their dtype,",
+        "Pass a.astype(complex), or use eigh for a symmetric matrix.",
+    ):
+        return arrays
+    # NumPy works in double precision, so only then is the real part left as a view.
+    return [x.real.copy("K") if a.dtype == np.float32 else x.real for x in arrays]
+
+
+@implements(np.linalg.eig)
+def eig(a: Any) -> Any:
+    a = as_array(a)
+    values, vectors = spectra.eig(square(a))
+    if a.size:  # LAPACK makes each vector's largest component real
+        largest = argmax(absolute(real(opaque(vectors))), axis=a.ndim - 2)
+        chosen = equal(as_row(largest), as_column(np.arange(a.shape[-1])))
+        vectors = spectra.lock_phase(vectors, matrices.column_sums(where(chosen, vectors, 0)))
+    return EigResult(*_real_if_possible(a, values, vectors))
+
+
+@implements(np.linalg.eigvals)
+def eigvals(a: Any) -> Any:
+    a = as_array(a)
+    return _real_if_possible(a, spectra.eig(square(a))[0])[0]
+
+
+def _lock_singular_vectors(u: Value, v: Value) -> tuple[Value, Value]:
+    """LAPACK makes the first row of the shorter vectors real, and each pair turns together."""
+    m, n = u.shape[-2], v.shape[-2]
+    k = min(m, n)
+    pairs = matrices.above(matrices.columns(u, 0, k), matrices.columns(v, 0, k))
+    pairs = spectra.lock_phase(pairs, _row(pairs, m if m >= n else 0))
+    return (
+        matrices.beside(matrices.rows(pairs, 0, m), matrices.columns(u, k, None)),
+        matrices.beside(matrices.rows(pairs, m, None), matrices.columns(v, k, None)),
+    )
+
+
+def _hermitian_svd(a: Array, compute_uv: bool) -> Any:
+    if not compute_uv:
+        return np.sort(abs(eigvalsh(a)))[..., ::-1]
+    values, vectors = eigh(a)
+    descending = np.argsort(abs(values))[..., ::-1]
+    values = np.take_along_axis(values, descending, -1)
+    u = np.take_along_axis(vectors, descending[..., None, :], -1)
+    signs = np.copysign(1.0, values)
+    return SVDResult(u, values * signs, np.conjugate((u * signs[..., None, :]).mT))
+
+
+@implements(np.linalg.svd)
+def svd(
+    a: Any, full_matrices: bool = True, compute_uv: bool = True, hermitian: bool = False
+) -> Any:
+    a = as_array(a)
+    if hermitian:
+        return _hermitian_svd(a, compute_uv)
+    if not compute_uv:
+        return svdvals(a)
+    u, values, vh = spectra.svd(rectangular(a), full_matrices=bool(full_matrices))
+    if is_complex(a) and a.size:
+        u, v = _lock_singular_vectors(u, adjoint(vh))
+        vh = adjoint(v)
+    return SVDResult(*(per_matrix_result(x, a) for x in (u, values, vh)))
+
+
+@implements(np.linalg.svdvals)
+def svdvals(x: Any, /) -> Any:
+    x = as_array(x)
+    return per_matrix_result(spectra.svdvals(rectangular(x)), x)
+
+
+@composed(np.linalg.matrix_rank)
+def matrix_rank(A: Any, tol: Any = None, hermitian: bool = False, *, rtol: Any = None) -> Any:
+    if tol is not None and rtol is not None:
+        raise ValueError("`tol` and `rtol` can't be both set.")
+    a = as_array(A)
+    if a.ndim < 2:
+        return int(np.any(a != 0))
+    values = svd(a, compute_uv=False, hermitian=hermitian)
+    if tol is None:
+        rtol = max(a.shape[-2:]) * np.finfo(values.dtype).eps if rtol is None else rtol
+        tol = np.max(values, axis=-1, initial=0) * as_array(rtol)
+    return np.sum(values > as_array(tol)[..., None], axis=-1)
+
+
+def invert_above_cutoff(
+    matrix: Value, relative: Any, absolute: Any = 0.0, *, truncates: bool, hermitian: bool = False
+) -> tuple[Any, Any]:
+    """The pseudoinverse and the rank. A cutoff that the user chose ``truncates``."""
+    cutoffs = [opaque(value_of(x, np.dtype(float))) for x in (relative, absolute)]
+    stack = np.broadcast_shapes(matrix.shape[:-2], *(x.shape for x in cutoffs))
+    wide = matrix.shape[-2] < matrix.shape[-1]
+    matrix = broadcast(matrix, stack + matrix.shape[-2:])
+    inverse, rank = pseudoinverse.pinv(
+        adjoint(matrix) if wide else matrix,
+        *(broadcast(x, stack) for x in cutoffs),
+        hermitian=hermitian,
+        truncates=truncates,
+    )
+    return result(adjoint(inverse) if wide else inverse), result(rank)
+
+
+@composed(np.linalg.pinv)
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NO_VALUE) -> Any:
+    a = as_array(a)
+    if rcond is not None and rtol is not _NO_VALUE:
+        raise ValueError("`rtol` and `rcond` can't be both set.")
+    if a.ndim >= 2 and 0 in a.shape[-2:]:
+        return a.mT
+    cutoff = rcond if rtol is _NO_VALUE else rtol
+    truncates = cutoff is not None
+    if cutoff is None:
+        cutoff = 1e-15 if rtol is _NO_VALUE else max(a.shape[-2:]) * np.finfo(a.dtype).eps
+    matrix = matrices.mirrored(square(a), lower=True) if hermitian else rectangular(a)
+    return invert_above_cutoff(matrix, cutoff, truncates=truncates, hermitian=bool(hermitian))[0]
+
+
+def least_squares(a: Any, b: Any, cutoff: Any, truncates: bool) -> tuple[Any, Any, Any]:
+    """The solution, the sum of squared residuals if LAPACK would give it, and the rank."""
+    if truncates:  # LAPACK takes a cutoff outside (0, 1) to mean its own rounding unit
+        cutoff = np.where((cutoff <= 0) | (cutoff >= 1), np.finfo(a.dtype).eps / 2, cutoff)
+    inverse, rank = invert_above_cutoff(value_of(a), cutoff, truncates=truncates)
+    solution = inverse @ b
+    solution = solution + inverse @ (b - a @ solution)  # an explicit inverse loses digits
+    if a.shape[0] > a.shape[1] and unanimous(
+        rank == a.shape[1],
+        "whether lstsq's matrix has full rank, and so the shape of its residuals,",
+        "Use pinv(a) @ b.",
+    ):
+        misses = b - a @ solution
+        return solution, np.sum(np.real(np.conj(misses) * misses), axis=0), rank
+    return solution, None, rank
+
+
+@composed(np.linalg.lstsq)
+def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
+    a, b = as_array(a), as_array(b)
+    if a.ndim != 2 or b.ndim not in (1, 2):
+        ndim = a.ndim if a.ndim != 2 else b.ndim
+        raise np.linalg.LinAlgError(
+            f"{ndim}-dimensional array given. Array must be two-dimensional"
+        )
+    if len(a) != len(b):
+        raise np.linalg.LinAlgError("Incompatible dimensions")
+    dtype = lapack_dtype(a, b)
+    wide, narrow = np.result_type(dtype, float), np.finfo(dtype).dtype
+    a, b = a.astype(wide), b.astype(wide)  # NumPy judges the rank in double precision
+    cutoff = np.finfo(wide).eps * max(a.shape) if rcond is None else rcond
+    solution, squares, rank = least_squares(a, b, cutoff, rcond is not None)
+    residuals = np.empty(0) if squares is None else np.reshape(squares, -1)
+    return (
+        solution.astype(dtype),
+        residuals.astype(narrow),
+        rank.astype(np.int32),
+        svdvals(a).astype(narrow),
+    )
