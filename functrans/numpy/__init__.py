@@ -10,21 +10,31 @@ import numpy as _numpy
 from functrans.numpy import (  # noqa: F401
     _creation,
     _einsum,
+    _emath,
+    _flat,
     _functional,
     _index_tricks,
     _mathematics,
+    _metadata,
     _methods,
+    _padding,
     _polynomials,
     _products,
+    _ranges,
     _rearranging,
     _reductions,
     _selection,
     _shapes,
     _sorting,
     _statistics,
+    _stride_tricks,
     fft,
+    lib,
     linalg,
+    random,
 )
+from functrans.numpy._functional import vectorize as vectorize
+from functrans.numpy._index_tricks import c_, mgrid, ogrid, r_  # noqa: F401
 from functrans.numpy._namespace import mirror as _mirror
 
 if TYPE_CHECKING:

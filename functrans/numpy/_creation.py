@@ -1,5 +1,6 @@
 """Functions that make arrays. Those that take no array, such as ``zeros``, are NumPy's own."""
 
+import functools
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,19 @@ import numpy as np
 from functrans._array import views
 from functrans._array.array import Array, new_array
 from functrans._array.operands import as_array, fit, supported, value_of
-from functrans._array.registry import IMPLEMENTATIONS, implements
+from functrans._array.registry import IMPLEMENTATIONS, implements, refuse_keywords
 from functrans._core.spec import Shape
 from functrans._ops.shapes import broadcast
+from functrans.numpy._value_checks import decided, ensure
 
 
 def _shape(shape: Any) -> Shape:
     return np.broadcast_to(0, shape).shape
+
+
+def check_device(device: Any) -> None:
+    if device not in (None, "cpu"):
+        raise ValueError(f'Device not understood. Only "cpu" is allowed, but received: {device}')
 
 
 @implements(np.array)
@@ -25,6 +32,7 @@ def array(
     order: str | None = "K",
     subok: bool = False,
     ndmin: int = 0,
+    ndmax: int = 0,
     like: Any = None,
 ) -> Any:
     target = None if dtype is None else supported(dtype)
@@ -36,6 +44,8 @@ def array(
     else:
         made = Array(value_of(object, target))
         made = made.copy("F") if order in ("F", "f") else made
+    if 0 < ndmax < made.ndim:
+        raise ValueError(f"the array would exceed the maximum number of dimension of {ndmax}")
     if copy is False and made is not object:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     return made[(None,) * (ndmin - made.ndim)] if ndmin > made.ndim else made
@@ -51,7 +61,28 @@ def asarray(
     copy: Any = None,
     like: Any = None,
 ) -> Any:
+    check_device(device)
     return array(a, dtype, copy=copy, order=order)
+
+
+@implements(np.asarray_chkfinite)
+def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
+    made = asarray(a, dtype, order)
+    ensure(np.isfinite(made), ValueError, "array must not contain infs or NaNs")
+    return made
+
+
+@implements(np.require)
+def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Any:
+    np.require(0, None, requirements)  # rejects unknown and contradictory ones
+    letters = {name[0].upper() for name in requirements or ()}
+    order = "F" if "F" in letters else "C" if "C" in letters else "A"
+    made = asarray(a, dtype, order)
+    if "W" in letters and not made.flags.writeable:
+        return made.copy(order)
+    # Whether NumPy would copy depends on which array owns the memory, and that is not tracked.
+    refuse_keywords("require", requirements="O" in letters and made is a)
+    return made
 
 
 @implements(np.ascontiguousarray)
@@ -71,6 +102,7 @@ def copy(a: Any, order: str = "K", subok: bool = False) -> Any:
 
 @implements(np.astype)
 def astype(x: Any, dtype: Any, /, *, copy: bool = True, device: Any = None) -> Any:
+    check_device(device)
     return views.astype(x, dtype, copy=copy)
 
 
@@ -84,6 +116,7 @@ def full(
     device: Any = None,
     like: Any = None,
 ) -> Array:
+    check_device(device)
     shape = _shape(shape)
     value = value_of(fill_value, None if dtype is None else supported(dtype))
     axes = tuple(reversed(range(len(shape)))) if order in ("F", "f") else None
@@ -101,6 +134,7 @@ def full_like(
     *,
     device: Any = None,
 ) -> Array:
+    check_device(device)
     model = as_array(a)
     shape = model.shape if shape is None else _shape(shape)
     dtype = model.dtype if dtype is None else dtype
@@ -120,20 +154,36 @@ def _filled_like(number: int) -> Any:
         *,
         device: Any = None,
     ) -> Array:
-        return full_like(a, number, dtype, order, subok, shape)
+        return full_like(a, number, dtype, order, subok, shape, device=device)
 
     return create
 
 
-# An "empty" array holds zeros, so that a graph never keeps a constant of leftover memory.
-implements(np.zeros_like, np.empty_like)(_filled_like(0))
+implements(np.zeros_like)(_filled_like(0))
 implements(np.ones_like)(_filled_like(1))
+
+
+@implements(np.empty_like)
+def empty_like(
+    prototype: Any,
+    /,
+    dtype: Any = None,
+    order: str = "K",
+    subok: bool = True,
+    shape: Any = None,
+    *,
+    device: Any = None,
+) -> Array:
+    """It holds zeros, so that a graph never keeps a constant of leftover memory."""
+    return full_like(prototype, 0, dtype, order, subok, shape, device=device)
 
 
 def _from_sizes(function: Any) -> Any:
     """A constructor whose arguments are sizes: reached with ``like=``, or with a traced size."""
 
+    @functools.wraps(function)
     def create(*args: Any, like: Any = None, **kwargs: Any) -> Any:
+        args, kwargs = decided((args, kwargs), "the size of a new array")
         return as_array(function(*args, **kwargs))
 
     return create

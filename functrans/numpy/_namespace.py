@@ -9,19 +9,49 @@ import numpy as np
 
 from functrans._array.constants import adopt
 from functrans._array.operands import has_array
-from functrans._array.registry import call
+from functrans._array.registry import IMPLEMENTATIONS, call
+from functrans._core.dispatch import inside_transform
 
 _UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
+
+# These get values from the user's code, so their results may be traced though no argument is.
+_CALL_BACK = (np.apply_along_axis, np.apply_over_axes, np.piecewise, np.fromfunction, np.fromiter)
+
+
+def _cleared(function: Any) -> Callable[..., Any]:
+    """Inside a transform "empty" means zeros, so that no graph keeps leftover memory."""
+
+    def create(*args: Any, **kwargs: Any) -> Any:
+        made = function(*args, **kwargs)
+        if inside_transform() and made.dtype.kind in "biufc":
+            made.fill(0)
+        return made
+
+    return create
+
+
+def _collecting(function: Any) -> Callable[..., Any]:
+    def collect(*args: Any, **kwargs: Any) -> Any:
+        return (IMPLEMENTATIONS[function] if inside_transform() else function)(*args, **kwargs)
+
+    return collect
+
+
+_ON_PLAIN_ARGUMENTS: dict[Any, Callable[..., Any]] = {
+    **{function: _cleared(function) for function in (np.empty, np.empty_like)},
+    **{function: _collecting(function) for function in _CALL_BACK},
+}
 
 
 def traceable(function: Any, module: str) -> Callable[..., Any]:
     """NumPy's function, made to see traced values inside lists and to return Arrays."""
+    plain = _ON_PLAIN_ARGUMENTS.get(function, function)
 
     @functools.wraps(function, updated=())
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if has_array(args) or (kwargs and has_array(kwargs)):
             return call(function, args, kwargs)
-        return adopt(function(*args, **kwargs), (args, kwargs))
+        return adopt(plain(*args, **kwargs), (args, kwargs))
 
     wrapper.__module__ = module
     if isinstance(function, np.ufunc):
@@ -44,4 +74,5 @@ def mirror(source: types.ModuleType, namespace: dict[str, Any]) -> tuple[list[st
         if callable(original) and not isinstance(original, type) and hasattr(original, "__name__"):
             original = wrappers.setdefault(id(original), traceable(original, namespace["__name__"]))
         namespace[name] = original
-    return [name for name in public if name in namespace], functools.partial(getattr, source)
+    # The rest are NumPy's own submodules, such as `testing`, which load when first used.
+    return public, functools.partial(getattr, source)

@@ -2,6 +2,7 @@
 
 import itertools
 import operator
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -19,7 +20,7 @@ from functrans._array.operands import (
     supported,
     value_of,
 )
-from functrans._array.registry import IMPLEMENTATIONS, implements
+from functrans._array.registry import implements
 from functrans._array.ufuncs import deliver
 from functrans._core.spec import NDArray, Shape
 from functrans._ops import shapes
@@ -30,26 +31,6 @@ def as_any_array(x: Any) -> Any:
     if type(x) is Array:
         return Array(value_of(x)) if views.is_scalar(x) else x
     return x if isinstance(x, np.ndarray) else as_array(x)
-
-
-def _from_metadata(function: Any) -> Any:
-    return lambda a, *args, **kwargs: function(stand_in(as_array(a)), *args, **kwargs)
-
-
-for _function in (np.shape, np.ndim, np.size, np.iscomplexobj, np.isrealobj):
-    IMPLEMENTATIONS[_function] = _from_metadata(_function)
-
-
-@implements(np.isscalar)
-def isscalar(element: Any) -> bool:
-    return bool(np.isscalar(element))
-
-
-@implements(np.result_type)
-def result_type(*arrays_and_dtypes: Any) -> Any:
-    return np.result_type(
-        *(promotion_type(x) if type(x) is Array else x for x in arrays_and_dtypes)
-    )
 
 
 @implements(np.swapaxes, np.ndarray.swapaxes)
@@ -65,6 +46,12 @@ def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     # Giving each axis its own number as its length makes NumPy spell out the permutation.
     numbered = np.broadcast_to(0, range(np.ndim(a)))
     return views.transpose(a, np.moveaxis(numbered, source, destination).shape)
+
+
+@implements(np.rollaxis)
+def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
+    numbered = np.broadcast_to(0, range(np.ndim(a)))
+    return views.transpose(as_any_array(a), np.rollaxis(numbered, axis, start).shape)
 
 
 @implements(np.expand_dims)
@@ -114,6 +101,53 @@ def flip(m: Any, axis: Any = None) -> Any:
     array = as_array(m)
     axes = range(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
     return array[tuple(slice(None, None, -1 if a in axes else 1) for a in range(array.ndim))]
+
+
+def _with_axes(a: Any, ndim: int) -> Any:
+    array = as_any_array(a)
+    if array.ndim < ndim:
+        raise ValueError(f"Input must be >= {ndim}-d.")
+    return array
+
+
+@implements(np.flipud)
+def flipud(m: Any) -> Any:
+    return _with_axes(m, 1)[::-1]
+
+
+@implements(np.fliplr)
+def fliplr(m: Any) -> Any:
+    return _with_axes(m, 2)[:, ::-1]
+
+
+@implements(np.rot90)
+def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
+    array = as_any_array(m)
+    np.rot90(stand_in(array), 0, axes)  # rejects bad axes
+    first, second = axes
+    for _ in range(int(k) % 4):
+        array = np.swapaxes(np.flip(array, second), first, second)
+    return array[...]
+
+
+@implements(np.trim_zeros)
+def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
+    array, ends = as_array(filt), trim.lower()
+    if ends not in ("fb", "bf", "f", "b"):
+        raise ValueError(f"unexpected character(s) in `trim`: {trim!r}")
+    axes = range(array.ndim) if axis is None else normalize_axis_tuple(axis, array.ndim)
+    key = [slice(None)] * array.ndim
+    for trimmed in axes:
+        used = np.any(array != 0, tuple(a for a in range(array.ndim) if a != trimmed))
+        if np.any(used):
+            start = int(np.argmax(used)) if "f" in ends else 0
+            stop = len(used) - int(np.argmax(used[::-1])) if "b" in ends else None
+            key[trimmed] = slice(start, stop)
+        else:
+            key[trimmed] = slice(0)
+    if not axes:
+        return filt
+    return filt[key[0]] if array.ndim == 1 else filt[tuple(key)]
 
 
 @implements(np.diagonal, np.ndarray.diagonal)
@@ -223,6 +257,19 @@ def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
     return concatenate(items, 0 if items[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
 
+if hasattr(np, "row_stack"):
+
+    @implements(np.row_stack)
+    def row_stack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+        warnings.warn("`row_stack` is deprecated: use `vstack`.", DeprecationWarning, stacklevel=2)
+        return vstack(tup, dtype=dtype, casting=casting)
+
+
+@implements(np.dstack)
+def dstack(tup: Any) -> Any:
+    return concatenate([atleast_3d(x) for x in _listed(tup)], 2)
+
+
 @implements(np.column_stack)
 def column_stack(tup: Any) -> Any:
     return concatenate([x if np.ndim(x) > 1 else atleast_2d(x).T for x in _listed(tup)], 1)
@@ -245,3 +292,23 @@ def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     if not np.ndim(indices_or_sections) and np.shape(ary)[axis] % int(indices_or_sections):
         raise ValueError("array split does not result in an equal division")
     return array_split(ary, indices_or_sections, axis)
+
+
+@implements(np.vsplit)
+def vsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+    return split(_with_axes(ary, 2), indices_or_sections, 0)
+
+
+@implements(np.hsplit)
+def hsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+    return split(_with_axes(ary, 1), indices_or_sections, 1 if np.ndim(ary) > 1 else 0)
+
+
+@implements(np.dsplit)
+def dsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
+    return split(_with_axes(ary, 3), indices_or_sections, 2)
+
+
+@implements(np.unstack)
+def unstack(x: Any, /, *, axis: int = 0) -> tuple[Any, ...]:
+    return tuple(moveaxis(_with_axes(x, 1), axis, 0))

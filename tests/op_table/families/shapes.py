@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from op_table import Sample, bools, complexes, floats, integers, number, scalar
+from op_table import Sample, bools, complexes, floats, given, integers, number, scalar
 
 
 def _views():
@@ -32,6 +32,33 @@ def _views():
     yield Sample("x.reshape(1), x.T, np.squeeze(x), np.expand_dims(x, 0)", scalar())
 
 
+def _turns():
+    for x in floats(2, 3), complexes(2, 3, 2, layout="F"):
+        code = "np.fliplr(x), np.flipud(x), np.rollaxis(x, -1), np.rollaxis(x, 0, 2)"
+        yield Sample(code, x, brief=True)
+        code = "[np.rot90(x, k) for k in (0, 1, 2, -1)], np.rot90(x, 1, (-1, 0))"
+        yield Sample(code, x, brief=True)
+    yield Sample("np.rot90(x)[0] = y", floats(2, 3), floats(2))
+    for x in given([0.0, 0, 1, 0, 2, 0]), given([0.0, 0]), given([[0, 0, 0], [0, 1, 0]]):
+        code = "np.trim_zeros(x), np.trim_zeros(x, 'f'), np.trim_zeros(x, 'B', axis=-1)"
+        yield Sample(code, x, decides=True, smooth=False, brief=True)
+
+
+def _windows():
+    windows, strided = (f"np.lib.stride_tricks.{n}" for n in ("sliding_window_view", "as_strided"))
+    yield Sample(f"{windows}(x, 3), {windows}(x, 2).sum(-1)", floats(5))
+    code = f"{windows}(x, (2, 2)), {windows}(x, (2, 2), (1, 1)), {windows}(x, 0, 0)"
+    yield Sample(code, floats(3, 4, layout="F"), brief=True)
+    yield Sample(f"{windows}(x, 2, writeable=True)[::2] *= 2", floats(4, layout="reversed"))
+    yield Sample(f"{strided}(x, (len(x) - 1, 2), x.strides * 2)", floats(4, layout="strided"))
+    code = f"{strided}(x[1:], (2,), (-8,)), {strided}(x, (2, 2), writeable=False), {strided}(x)"
+    yield Sample(code, floats(4), brief=True)
+    yield Sample(f"{strided}(x, (len(x),), (sum(x.strides),))[:] = y", floats(3, 3), floats(3))
+    yield Sample(f"{windows}(x, 2)[0] = 1", floats(3), raises=ValueError)
+    yield Sample(f"{windows}(x, 4)", floats(3), raises=ValueError)
+    yield Sample(f"{strided}(x, (2, 1), (8,))", floats(3), raises=ValueError)
+
+
 def _joins():
     x, y = floats(2, 3), floats(2, 3, layout="F")
     yield Sample("np.concatenate([x, y, x]), np.concatenate((y, y), -1)", x, y)
@@ -46,6 +73,14 @@ def _joins():
     yield Sample("np.vstack([x, y]), np.hstack([y, 1, y]), np.hstack([x, x])", x, floats(3))
     yield Sample("np.column_stack([x, y, y])", x, floats(2))
     yield Sample("np.split(x, 3, axis=-1), np.split(x, [1, 9]), np.array_split(x, 2, 1)", x)
+    yield Sample("np.dstack([x, y]), np.dstack([x[0], y[0]])", x, y, brief=True)
+    code = "np.hsplit(x, 2), np.vsplit(x, [1]), np.dsplit(x, 3), np.hsplit(x[0, 0], [1])"
+    yield Sample(
+        f"{code}, np.unstack(x, axis=-1), np.unstack(x[0, 0])", floats(2, 2, 3), brief=True
+    )
+    if hasattr(np, "row_stack"):
+        quietly = "import warnings\nwith warnings.catch_warnings(action='ignore'):"
+        yield Sample(f"{quietly} return np.row_stack([x, y])", x, y, brief=True)
 
 
 def _metadata():
@@ -54,6 +89,14 @@ def _metadata():
         yield Sample(f"{questions}, np.isscalar(x), np.result_type(x, 'f2').num", x, brief=True)
     code = "np.shares_memory(x[::2], x[1::2]), np.may_share_memory(x[::2], x[1::2])"
     yield Sample(code, floats(4), brief=True)
+    for x in floats(2, 3, dtype="f4", layout="F"), integers(3):
+        code = "np.can_cast(x, 'f4'), np.dtype(np.common_type(x)).num, np.isfortran(x)"
+        code += ", np.iterable(x), np.iterable(x.sum()), np.min_scalar_type(x).num, np.size(x, 0)"
+        yield Sample(code, x, brief=True)
+    code = "np.min_scalar_type(x).num, np.broadcast_shapes((x, 1), (2,))"
+    yield Sample(code, scalar(given(300)), decides=True, brief=True)
+    code = "[type(f(x)) is str for f in (np.array2string, np.array_str, np.array_repr)]"
+    yield Sample(code, floats(2), brief=True)
 
 
 def _errors():
@@ -62,7 +105,8 @@ def _errors():
         *("x.reshape(4)", "x.T.reshape(-1, copy=False)", "x.transpose(0, 0)", "x.squeeze(0)"),
         *("np.broadcast_to(x, (3,))", "np.concatenate([x, x.T])", "np.stack([x, x[0]])"),
         *("np.concatenate([x[0, 0]])", "np.split(x, 2, 1)", "np.diag(x[None])", "x[0].mT"),
-        "np.diagonal(x)[0] = 1",
+        *("np.diagonal(x)[0] = 1", "np.fliplr(x[0])", "np.rot90(x, 1, (0, 0))", "np.dsplit(x, 1)"),
+        *("np.trim_zeros(x, 'x')", "np.unstack(x[0, 0])"),
     ):
         yield Sample(code, x, raises=ValueError)
     for code in "np.swapaxes(x, 0, 2)", "np.expand_dims(x, 3)", "np.stack([x], 3)", "np.flip(x, 2)":
@@ -71,5 +115,5 @@ def _errors():
 
 
 def samples():
-    for group in _views, _joins, _metadata, _errors:
+    for group in _views, _turns, _windows, _joins, _metadata, _errors:
         yield from group()

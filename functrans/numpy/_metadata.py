@@ -1,0 +1,86 @@
+"""Questions about shapes, dtypes and layouts, and the functions that turn arrays into text."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from functrans._array.array import WEAK, Array
+from functrans._array.operands import as_array, has_array, promotion_type, stand_in, value_of
+from functrans._array.registry import IMPLEMENTATIONS, implements
+from functrans._core.dispatch import Tensor
+from functrans.numpy._value_checks import decided
+
+
+def _model(x: Any) -> Any:
+    """Something plain of which NumPy would say the same as of ``x``, values aside."""
+    if type(x) is Array and x._kind is WEAK:
+        return promotion_type(x)
+    return stand_in(as_array(x)) if has_array(x) else x
+
+
+def _from_metadata(function: Any) -> Any:
+    @functools.wraps(function)
+    def ask(*args: Any, **kwargs: Any) -> Any:
+        return function(*map(_model, args), **{name: _model(x) for name, x in kwargs.items()})
+
+    return ask
+
+
+for _function in (np.shape, np.ndim, np.iscomplexobj, np.isrealobj, np.can_cast, np.common_type):
+    IMPLEMENTATIONS[_function] = _from_metadata(_function)
+
+
+@implements(np.size)
+def size(a: Any, axis: Any = None) -> int:
+    return np.size(_model(a), decided(axis, "an axis"))
+
+
+@implements(np.isscalar)
+def isscalar(element: Any) -> bool:
+    return bool(np.isscalar(element))
+
+
+@implements(np.iterable)
+def iterable(y: Any) -> bool:
+    return bool(np.iterable(y))
+
+
+@implements(np.isfortran)
+def isfortran(a: Any) -> bool:
+    return bool(a.flags.f_contiguous and not a.flags.c_contiguous)
+
+
+@implements(np.result_type)
+def result_type(*arrays_and_dtypes: Any) -> Any:
+    return np.result_type(
+        *(promotion_type(x) if type(x) is Array else x for x in arrays_and_dtypes)
+    )
+
+
+@implements(np.min_scalar_type)
+def min_scalar_type(a: Any, /) -> Any:
+    return np.min_scalar_type(_model(a) if np.ndim(a) else decided(a, "min_scalar_type"))
+
+
+@implements(np.broadcast_shapes)
+def broadcast_shapes(*args: Any) -> tuple[int, ...]:
+    return np.broadcast_shapes(*decided(args, "a shape"))
+
+
+def _as_text(function: Any, parameter: str) -> Any:
+    """As with ``format``, an array whose values are not known is described instead."""
+
+    @functools.wraps(function)
+    def show(*args: Any, **kwargs: Any) -> Any:
+        array = args[0] if args else kwargs.pop(parameter)
+        value = value_of(array)
+        while isinstance(value, Tensor):
+            value = value.shown()
+        return repr(array) if value is None else function(np.asarray(value), *args[1:], **kwargs)
+
+    return show
+
+
+for _function, _parameter in (np.array2string, "a"), (np.array_str, "a"), (np.array_repr, "arr"):
+    IMPLEMENTATIONS[_function] = _as_text(_function, _parameter)
