@@ -9,7 +9,7 @@ import numpy as np
 from functrans._core.dispatch import RESULT, Op
 from functrans._core.spec import Shape, Spec, Value, spec_of
 from functrans._ops.memory import flip, shift
-from functrans._ops.pointwise import conj, convert, equal, times, where
+from functrans._ops.pointwise import conj, constant, convert, equal, real_dtype, times, where
 from functrans._ops.shapes import (
     after_batch,
     broadcast,
@@ -89,6 +89,30 @@ largest = _reduction("max", np.maximum, **_weighted(_tie_shares, _if_chosen))
 smallest = _reduction("min", np.minimum, **_weighted(_tie_shares, _if_chosen))
 any_true = _reduction("any", np.logical_or)
 all_true = _reduction("all", np.logical_and)
+
+
+def _apex_infer(x: Value, axes: Shape) -> Spec:
+    return Spec([n for axis, n in enumerate(x.shape) if axis not in axes], real_dtype(x.dtype))
+
+
+def _undefined(seed: Value) -> Value:
+    return times(seed, constant(np.nan, seed))
+
+
+# The length of a vector that is known to be zero. That is the tip of a cone, so every nonzero
+# seed gives NaN. A square root would give zero, and its square a finite but wrong curvature.
+apex: Op = Op(
+    "apex",
+    lambda x, axes: np.zeros(_apex_infer(x, axes).shape, real_dtype(x.dtype))[()],
+    _apex_infer,
+    batch=lambda size, batched, x, axes: apex(x, axes=after_batch(axes)),
+    jvp=lambda tangents, out, x, axes: convert(
+        total(_undefined(tangents[0]), axes=axes), out.dtype
+    ),
+    vjp=lambda cotangent, wanted, out, x, axes: [
+        _undefined(broadcast(_restore_axes(convert(cotangent, x.dtype), x, axes), x.shape))
+    ],
+)
 
 
 def unbroadcast(x: Value, shape: Shape) -> Value:

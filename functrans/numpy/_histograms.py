@@ -9,8 +9,8 @@ import numpy as np
 
 from functrans._array.array import result
 from functrans._array.operands import as_array, is_constant, value_of
-from functrans._array.registry import refuse_keywords
-from functrans._core.errors import ValueDependenceError
+from functrans._array.registry import implements, refuse_keywords
+from functrans._core.errors import UnsupportedError, ValueDependenceError
 from functrans._ops import ordering
 from functrans._ops.control import check
 from functrans.numpy._composition import composed
@@ -78,7 +78,7 @@ def _given_edges(bins: Any) -> Any:
     if edges.ndim != 1:
         raise ValueError("`bins` must be 1d, when an array")
     require(~(edges[:-1] > edges[1:]), ValueError, "`bins` must increase monotonically")
-    return edges
+    return bins if isinstance(bins, np.ndarray) else edges  # NumPy hands back the caller's array
 
 
 def _estimated_count(data: Any, estimator: str, limits: Any) -> Any:
@@ -89,6 +89,11 @@ def _estimated_count(data: Any, estimator: str, limits: Any) -> Any:
 
 def _samples(a: Any, weights: Any) -> tuple[Any, Any]:
     data = as_array(a)
+    if data.dtype.kind == "c":
+        raise UnsupportedError(
+            "a histogram of complex numbers cannot be traced.",
+            "Pass x.real or abs(x), or both parts to histogram2d.",
+        )
     if weights is not None and (weights := as_array(weights)).shape != data.shape:
         raise ValueError("weights should have the same shape as a.")
     data = data.astype(np.uint8) if data.dtype.kind == "b" else data
@@ -100,7 +105,7 @@ def _bin_of(data: Any, edges: Any) -> Any:
     return np.searchsorted(edges, data, "right") - (data == edges[-1])
 
 
-@composed(np.histogram_bin_edges)
+@implements(np.histogram_bin_edges)
 def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any = None) -> Any:
     data, weights = _samples(a, weights)
     if isinstance(bins, str):
@@ -115,7 +120,7 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
     return edges
 
 
-@composed(np.histogram)
+@implements(np.histogram)
 def histogram(
     a: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
@@ -134,7 +139,7 @@ def _columns(sample: Any) -> list[Any]:
     return list(columns)
 
 
-@composed(np.histogramdd)
+@implements(np.histogramdd)
 def histogramdd(
     sample: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
@@ -159,13 +164,13 @@ def histogramdd(
     return counts, edges
 
 
-@composed(np.histogram2d)
+@implements(np.histogram2d)
 def histogram2d(
     x: Any, y: Any, bins: Any = 10, range: Any = None, density: Any = None, weights: Any = None
 ) -> Any:
     if len(x) != len(y):
         raise ValueError("x and y must have the same length.")
-    if np.iterable(bins) and len(bins) > 2:
+    if np.iterable(bins) and len(list(bins)) > 2:
         bins = [bins, bins]
     counts, edges = histogramdd([x, y], bins, range, density, weights)
     return counts, *edges

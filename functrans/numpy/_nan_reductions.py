@@ -96,38 +96,34 @@ def nanmean(
         return _reductions.mean(array, axis, dtype, out, keepdims, where=counted)
 
 
-@composed(np.nanvar)
-def nanvar(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = NO_VALUE,
-    *,
-    where: Any = NO_VALUE,
-    mean: Any = NO_VALUE,
-    correction: Any = NO_VALUE,
-) -> Any:
-    array, counted = _numbers(a, dtype, out, where)
-    options = {"where": counted, "mean": mean, "correction": correction}
-    with np.errstate(invalid="ignore", divide="ignore"):
-        variance = _reductions.var(array, axis, dtype, None, ddof, keepdims, **options)
-    if array.dtype.kind in "fc":
-        count = np.sum(counted, axis, keepdims=keepdims)
-        is_defined = count > (ddof if correction is NO_VALUE else correction)
-        variance = np.where(is_defined, variance, np.nan)[()]
-    return deliver_exactly(variance, out)
+def _dispersion(function: Callable[..., Any]) -> Any:
+    def dispersion(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: Any = 0,
+        keepdims: Any = NO_VALUE,
+        *,
+        where: Any = NO_VALUE,
+        mean: Any = NO_VALUE,
+        correction: Any = NO_VALUE,
+    ) -> Any:
+        array, counted = _numbers(a, dtype, out, where)
+        options = {"where": counted, "mean": mean, "correction": correction}
+        with np.errstate(invalid="ignore", divide="ignore"):
+            found = function(array, axis, dtype, None, ddof, keepdims, **options)
+        if array.dtype.kind in "fc":
+            count = np.sum(counted, axis, keepdims=keepdims)
+            is_defined = count > (ddof if correction is NO_VALUE else correction)
+            found = np.where(is_defined, found, np.nan)[()]
+        return deliver_exactly(found, out)
+
+    return dispersion
 
 
-@composed(np.nanstd)
-@functools.wraps(nanvar, assigned=())
-def nanstd(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any
-) -> Any:
-    return deliver_exactly(_reductions.spread(nanvar(a, axis, dtype, None, *args, **kwargs)), out)
-
-
+composed(np.nanvar)(_dispersion(_reductions.var))
+composed(np.nanstd)(_dispersion(_reductions.std))
 composed(np.nansum)(_with_identity(np.sum, 0))
 composed(np.nanprod)(_with_identity(np.prod, 1))
 composed(np.nancumsum)(_with_identity(np.cumsum, 0))

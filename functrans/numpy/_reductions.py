@@ -1,6 +1,5 @@
 """Sums, extremes and moments."""
 
-import functools
 import math
 from typing import Any
 
@@ -15,6 +14,7 @@ from functrans._array.ufunc_methods import NO_VALUE, accumulate, reduce
 from functrans._array.ufuncs import deliver_exactly
 from functrans._core.dispatch import Op
 from functrans._ops import reductions, shapes
+from functrans._ops.pointwise import convert, select
 from functrans.numpy._composition import composed
 
 
@@ -164,48 +164,58 @@ def mean(
     return deliver_exactly(average.astype(np.float16) if widened else average, out)
 
 
-@implements(np.var)
-def var(
-    a: Any,
-    axis: Any = None,
-    dtype: Any = None,
-    out: Any = None,
-    ddof: Any = 0,
-    keepdims: Any = NO_VALUE,
-    *,
-    where: Any = NO_VALUE,
-    mean: Any = NO_VALUE,
-    correction: Any = NO_VALUE,
-) -> Any:
-    if correction is not NO_VALUE:
-        if ddof != 0:
-            raise ValueError("ddof and correction can't be provided simultaneously.")
-        ddof = correction
-    array = as_array(a)
-    if dtype is None and array.dtype.kind in "biu":
-        dtype = np.float64
-    if mean is NO_VALUE or mean is None:
-        total = sum(array, axis, dtype, None, True, NO_VALUE, where)
-        mean = _divided(total, _count(array, axis, True, where))
-    deviation = array - mean
-    squares = deviation.real**2 + deviation.imag**2 if deviation.dtype.kind == "c" else deviation**2
-    freedom = np.maximum(_count(array, axis, keepdims, where) - ddof, 0)
-    total = sum(squares, axis, dtype, None, keepdims, NO_VALUE, where)
-    return deliver_exactly(_divided(total, freedom), out)
+def _root(variance: Any, deviation: Any, axis: Any, where: Any) -> Any:
+    """The standard deviation, which has no derivative where there is no spread."""
+    if variance.dtype.kind not in "fc":
+        return np.sqrt(variance).astype(variance.dtype)
+    if where is not NO_VALUE and where is not True:
+        deviation = np.where(where, deviation, 0)
+    axes = normalize_axis_tuple(range(deviation.ndim) if axis is None else axis, deviation.ndim)
+    zero = reductions.apex(value_of(deviation), axes=tuple(sorted(axes)))
+    is_flat = variance == 0
+    root = np.sqrt(variance + is_flat)  # never of zero, whose slope is infinite
+    zero = convert(shapes.reshape(zero, variance.shape), variance.dtype)
+    value = select(value_of(is_flat), zero, value_of(root))
+    return views.fresh_like(variance, value, "K") if variance.ndim else result(value)
 
 
-def spread(variance: Any) -> Any:
-    """The standard deviation."""
-    return np.sqrt(variance).astype(variance.dtype, copy=False)
+def _dispersion(*, is_root: bool) -> Any:
+    def dispersion(
+        a: Any,
+        axis: Any = None,
+        dtype: Any = None,
+        out: Any = None,
+        ddof: Any = 0,
+        keepdims: Any = NO_VALUE,
+        *,
+        where: Any = NO_VALUE,
+        mean: Any = NO_VALUE,
+        correction: Any = NO_VALUE,
+    ) -> Any:
+        if correction is not NO_VALUE:
+            if ddof != 0:
+                raise ValueError("ddof and correction can't be provided simultaneously.")
+            ddof = correction
+        array = as_array(a)
+        if dtype is None and array.dtype.kind in "biu":
+            dtype = np.float64
+        if mean is NO_VALUE or mean is None:
+            total = sum(array, axis, dtype, None, True, NO_VALUE, where)
+            mean = _divided(total, _count(array, axis, True, where))
+        deviation = array - mean
+        is_complex = deviation.dtype.kind == "c"
+        squares = deviation.real**2 + deviation.imag**2 if is_complex else deviation**2
+        freedom = np.maximum(_count(array, axis, keepdims, where) - ddof, 0)
+        variance = _divided(sum(squares, axis, dtype, None, keepdims, NO_VALUE, where), freedom)
+        return deliver_exactly(
+            _root(variance, deviation, axis, where) if is_root else variance, out
+        )
+
+    return dispersion
 
 
-@implements(np.std)
-@functools.wraps(var, assigned=())
-def std(
-    a: Any, axis: Any = None, dtype: Any = None, out: Any = None, *args: Any, **kwargs: Any
-) -> Any:
-    variance = var(a, axis, dtype, None, *args, **kwargs)
-    return deliver_exactly(spread(variance), out)
+var = implements(np.var)(_dispersion(is_root=False))
+std = implements(np.std)(_dispersion(is_root=True))
 
 
 @implements(np.trace)

@@ -38,11 +38,11 @@ def nonzero(a: Any) -> tuple[Any, ...]:
     return tuple(Array(shapes.stack(*true_positions(mask), axis=1)).T)
 
 
-@composed(np.argwhere)
+@implements(np.argwhere)
 def argwhere(a: Any) -> Any:
     array = as_array(a)
-    found = Array(shapes.stack(*true_positions(value_of(np.atleast_1d(array), _BOOL)), axis=1))
-    return found[:, : array.ndim]
+    found = Array(shapes.stack(*true_positions(value_of(np.atleast_1d(array), _BOOL)), axis=0))
+    return found.T[:, : array.ndim]
 
 
 @composed(np.flatnonzero)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from functrans._array.operands import as_array
+from functrans._array.registry import implements
 from functrans.numpy._composition import composed
 
 # NumPy exports no names for the types of these results.
@@ -26,7 +27,7 @@ def _run_starts(rows: Any, equal_nan: bool) -> Any:
     return np.concatenate([np.ones(min(len(rows), 1), bool), differs.any(axis=1)])
 
 
-@composed(np.unique)
+@implements(np.unique)
 def unique(
     ar: Any,
     return_index: Any = False,
@@ -44,13 +45,13 @@ def unique(
     is_start = _run_starts(rows[order], equal_nan and items.ndim == 1)
     (starts,) = np.nonzero(is_start)
     first = order[starts]
-    found = [items[first] if axis is None else np.moveaxis(items[first], 0, axis)]
+    found = [items[first] if axis is None else np.moveaxis(items[first].copy(), 0, axis)]
     if return_index:
         found.append(first)
     if return_inverse:
         inverse = np.zeros_like(order)
         inverse[order] = np.cumsum(is_start) - 1
-        found.append(inverse.reshape(array.shape) if axis is None and array.ndim else inverse)
+        found.append(inverse.reshape(array.shape) if axis is None else inverse)
     if return_counts:
         found.append(np.diff(starts, append=len(rows)))
     return tuple(found) if len(found) > 1 else found[0]
@@ -58,8 +59,7 @@ def unique(
 
 @composed(np.unique_all)
 def unique_all(x: Any) -> Any:
-    values, first, inverse, counts = unique(x, True, True, True, equal_nan=False)
-    return _All(values, first, inverse.reshape(np.shape(x)), counts)
+    return _All(*unique(x, True, True, True, equal_nan=False))
 
 
 @composed(np.unique_counts)
@@ -69,8 +69,7 @@ def unique_counts(x: Any) -> Any:
 
 @composed(np.unique_inverse)
 def unique_inverse(x: Any) -> Any:
-    values, inverse = unique(x, return_inverse=True, equal_nan=False)
-    return _Inverse(values, inverse.reshape(np.shape(x)))
+    return _Inverse(*unique(x, return_inverse=True, equal_nan=False))
 
 
 @composed(np.unique_values)

@@ -134,8 +134,7 @@ def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     indices = _confined(converted(a, np.intp), count, mode)
     if _mode(mode) == "raise":
         require((indices >= 0) & (indices < count), ValueError, "invalid entry in choice array")
-    options = [Array(value) for value in promote(*choices)]
-    indices, *options = np.broadcast_arrays(indices, *options)
+    indices, *options = np.broadcast_arrays(indices, *map(Array, promote(*choices)))
     return deliver_exactly(take_along_axis(np.stack(options), indices[None], 0)[0], out)
 
 

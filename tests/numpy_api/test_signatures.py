@@ -42,4 +42,7 @@ FUNCTIONS = {f"{f.__module__}.{f.__name__}": f for f in IMPLEMENTATIONS if has_s
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_signature_is_numpys(name):
     function = FUNCTIONS[name]
-    assert parameters(IMPLEMENTATIONS[function]) == parameters(function)
+    ours, numpys = parameters(IMPLEMENTATIONS[function]), parameters(function)
+    if function is np.where:  # it reports defaults of None, yet treats None as a value to choose
+        numpys[1:] = [(kind, name, repr(np._NoValue)) for kind, name, _ in numpys[1:]]
+    assert ours == numpys
