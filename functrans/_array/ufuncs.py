@@ -206,5 +206,11 @@ def _caller(ufunc: np.ufunc) -> Callable[..., Any]:
     return call
 
 
-POINTWISE_UFUNCS = tuple(_COMPUTE)
+def register_ufunc(ufunc: np.ufunc, compute: Callable[..., Any]) -> None:
+    """Make another library's pointwise ufunc callable on Arrays, with all of its keywords."""
+    _COMPUTE[ufunc] = compute
+    IMPLEMENTATIONS[ufunc] = _caller(ufunc)
+
+
+POINTWISE_UFUNCS = tuple(_COMPUTE)  # NumPy's own
 IMPLEMENTATIONS.update({ufunc: _caller(ufunc) for ufunc in POINTWISE_UFUNCS})

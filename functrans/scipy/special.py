@@ -1,1 +1,22 @@
-"""``scipy.special``'s names."""
+"""``scipy.special``'s names. Those outside ``__all__`` work on constants only."""
+
+from typing import Any
+
+import scipy.special as _special
+
+from functrans._array.registry import IMPLEMENTATIONS as _IMPLEMENTATIONS
+from functrans.numpy._namespace import traceable as _traceable
+from functrans.scipy import _special_functions, _special_ops  # noqa: F401
+
+__all__ = sorted({name for name in _special.__all__ if getattr(_special, name) in _IMPLEMENTATIONS})
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_") or not hasattr(_special, name):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    original = getattr(_special, name)
+    is_function = callable(original) and not isinstance(original, type)
+    return globals().setdefault(name, _traceable(original, __name__) if is_function else original)
+
+
+globals().update({name: __getattr__(name) for name in __all__})
