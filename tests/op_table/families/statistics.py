@@ -56,6 +56,8 @@ def _quantiles():
     yield brief(
         "np.quantile(x, 0), np.percentile(x, 50), np.quantile(x, 0.4, method='lower')", integers(4)
     )
+    tied = "ft.grad(lambda x: np.median(x) ** 2)(x[[0, 0, 0]])"
+    yield Sample(tied, floats(1), reference="2 / 3 * x[[0, 0, 0]]")
     for method in METHODS:
         yield brief(f"np.quantile(x, onp.arange(17) / 16, method={method!r})", floats(4))
     weighted = "(x, [0, 0.4, 1], 1, method='inverted_cdf', weights=y)"
