@@ -5,7 +5,7 @@ import operator
 
 import numpy as np
 
-from functrans._core.dispatch import Op
+from functrans._core.dispatch import Op, Tensor
 from functrans._core.spec import Value
 from functrans._ops.pointwise import (
     NEGATED,
@@ -57,7 +57,7 @@ pointwise(np.square, lambda x: 2 * x)
 remainder = pointwise(np.remainder, SAME, lambda x, y: -floor_divide(x, y))
 pointwise(np.fmod, SAME, lambda out, x, y: -rint((x - out) / y))
 fraction = elementwise("fraction", lambda x: np.modf(x)[0], lambda dtype: dtype, SAME)
-pointwise(np.nextafter, SAME, None)
+nextafter = pointwise(np.nextafter, SAME, None)
 pointwise(np.heaviside, None, lambda x: convert(equal(x, 0), x.dtype))
 ldexp: Op = pointwise(np.ldexp, explicit(lambda seed, y: ldexp(seed, y)), None)
 
@@ -68,8 +68,13 @@ def _power_by_base(x: Value, y: Value) -> Value:
     return times(y, power(x, y - 1))
 
 
-def _power_by_exponent(out: Value, x: Value) -> Value:
-    return times(out, log(x))
+def _power_by_exponent(out: Value, x: Value, y: Value) -> Value:
+    partial = times(out, log(x))
+    if is_complex(x) or (not isinstance(x, Tensor) and x.all()):
+        return partial
+    # At x = 0, log(x) acts like minus the least negative power of x: every derivative has the
+    # same limit. Written as one power, none of them multiplies zero by infinity.
+    return where(equal(x, 0), -power(x, nextafter(y, constant(-math.inf, y))), partial)
 
 
 power: Op = pointwise(np.power, _power_by_base, _power_by_exponent)
