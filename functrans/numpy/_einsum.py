@@ -8,9 +8,10 @@ from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
-from functrans._array.array import Array, layout_of, read, result, view
-from functrans._array.layout import order_of_result
+from functrans._array.array import Array, layout_of, new_array, read, result, view
+from functrans._array.layout import Layout, layout_of_ndarray, order_of_result
 from functrans._array.operands import as_array, cast, stand_in, supported
 from functrans._array.registry import implements
 from functrans._array.ufuncs import deliver
@@ -18,7 +19,6 @@ from functrans._core.spec import DType, NDArray, Shape, Value
 from functrans._ops import shapes
 from functrans._ops.linalg import matmul
 from functrans._ops.reductions import total
-from functrans.numpy._composition import _laid_out
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # as the sublist form numbers them
 _UNNAMED = "".join(map(chr, range(0x100, 0x140)))  # labels for the axes under an ellipsis
@@ -107,7 +107,7 @@ def _parse(subscripts: str, ranks: Shape, sums_ellipsis: bool) -> tuple[tuple[st
     return inputs, output
 
 
-def _sizes(inputs: Sequence[str], operands: Sequence[Array]) -> dict[str, int]:
+def _check_lengths(inputs: Sequence[str], operands: Sequence[Array]) -> None:
     sizes: dict[str, int] = {}
     for labels, x in zip(inputs, operands, strict=True):
         for label, n in zip(labels, x.shape, strict=True):
@@ -120,7 +120,6 @@ def _sizes(inputs: Sequence[str], operands: Sequence[Array]) -> dict[str, int]:
                     "operands could not be broadcast together in einsum, "
                     f"with shapes {[x.shape for x in operands]}"
                 )
-    return sizes
 
 
 def _relabelled(x: Array, labels: str, wanted: str) -> Array:
@@ -196,35 +195,32 @@ def _unoptimized(*operands: NDArray, subscripts: str, order: Any) -> Any:
     return np.einsum(subscripts, *operands, order=order)
 
 
-def _compute(
-    subscripts: str,
-    *operands: Array,
-    out: Any,
-    optimize: Any,
-    dtype: Any = None,
-    order: Any = "K",
-    casting: Any = "safe",
+@functools.lru_cache(maxsize=1024)
+def _optimized_order(subscripts: str, optimize: Any, order: Any, *layouts: Layout) -> Shape | None:
+    """Here the order depends on the lengths, so NumPy is asked at full size. None is a scalar."""
+    operands = []
+    for layout in layouts:
+        memory = np.zeros(len(layout.span) + 1, np.float32)
+        strides = [abs(stride) * memory.itemsize for stride in layout.strides]
+        operands.append(as_strided(memory, layout.shape, strides))
+    made = np.einsum(subscripts, *operands, optimize=optimize, order=order)
+    return layout_of_ndarray(made).order if isinstance(made, np.ndarray) else None
+
+
+def _new(
+    value: Value, subscripts: str, operands: Sequence[Array], optimize: Any, order: Any
 ) -> Any:
-    inputs, output = _parse(subscripts, tuple(x.ndim for x in operands), optimize is not False)
-    if out is not None and not isinstance(out, np.ndarray):
-        raise TypeError("keyword parameter out must be an array for einsum")
-    common = _common_dtype(operands, out, dtype, casting)
-    terms = [_term(x, labels, common) for x, labels in zip(operands, inputs, strict=True)]
-    value = _contract(terms, output, optimize)
-    if out is not None:
-        if out.ndim != value.ndim:
-            raise ValueError(f"out has {out.ndim} dimensions, but einsum gives {value.ndim}")
-        return deliver(result(value), out, casting)
-    if optimize is not False or value.ndim < 2:
+    """The result, laid out as NumPy's is."""
+    layouts = [layout_of(x)._replace(offset=0) for x in operands]
+    if value.ndim == 1 or (optimize is False and not value.ndim):
         return result(value)
-    layouts = map(layout_of, operands)
-    return result(
-        value, order_of_result(_unoptimized, *layouts, subscripts=subscripts, order=order)
-    )
-
-
-# Under `optimize` the layout depends on the lengths of the axes, so miniatures cannot tell it.
-_compute_optimized = _laid_out(_compute, np.einsum)
+    if optimize is False:
+        axes = order_of_result(_unoptimized, *layouts, subscripts=subscripts, order=order)
+        return result(value, axes)
+    if isinstance(optimize, list | tuple):
+        optimize = tuple(tuple(step) if isinstance(step, list) else step for step in optimize)
+    found = _optimized_order(subscripts, optimize, order, *layouts)
+    return result(value) if found is None else new_array(value, found)
 
 
 @implements(np.einsum)
@@ -232,13 +228,22 @@ def einsum(*operands: Any, out: Any = None, optimize: Any = False, **kwargs: Any
     subscripts, arrays = _separate(operands)
     if unknown := kwargs.keys() - {"dtype", "order", "casting"}:
         raise TypeError(f"einsum got unexpected keyword arguments: {sorted(unknown)}")
+    if out is not None and not isinstance(out, np.ndarray):
+        raise TypeError("keyword parameter out must be an array for einsum")
     inputs, output = _parse(subscripts, tuple(x.ndim for x in arrays), optimize is not False)
-    sizes = _sizes(inputs, arrays)
-    if len(arrays) == 1 and out is None and len(output) == len(sizes):
+    _check_lengths(inputs, arrays)
+    if len(arrays) == 1 and out is None and set(output) == set(inputs[0]):
         # As in NumPy, `dtype` and `order` have no effect on a view.
         return _relabelled(arrays[0], inputs[0], output) if output else result(read(arrays[0]))
-    compute = _compute if optimize is False else _compute_optimized
-    return compute(subscripts, *arrays, out=out, optimize=optimize, **kwargs)
+    casting = kwargs.get("casting", "safe")
+    dtype = _common_dtype(arrays, out, kwargs.get("dtype"), casting)
+    terms = [_term(x, labels, dtype) for x, labels in zip(arrays, inputs, strict=True)]
+    value = _contract(terms, output, optimize)
+    if out is None:
+        return _new(value, subscripts, arrays, optimize, kwargs.get("order", "K"))
+    if out.ndim != value.ndim:
+        raise ValueError(f"out has {out.ndim} dimensions, but einsum gives {value.ndim}")
+    return deliver(result(value), out, casting)
 
 
 @implements(np.einsum_path)

@@ -46,7 +46,7 @@ def polyval(p: Any, x: Any) -> Any:
 
 @implements(np.poly)
 def poly(seq_of_zeros: Any) -> Any:
-    given = np.atleast_1d(as_array(seq_of_zeros))
+    given: Any = np.atleast_1d(as_array(seq_of_zeros))
     if given.ndim == 2 and given.shape[0] == given.shape[1] > 0:
         zeros = as_array(np.linalg.eigvals(given))
     elif given.ndim == 1:
@@ -55,7 +55,7 @@ def poly(seq_of_zeros: Any) -> Any:
         raise ValueError("input must be 1d or non-empty square 2d array.")
     if not len(zeros):
         return 1.0
-    p: Any = as_array(np.zeros(len(zeros) + 1, zeros.dtype))
+    p = as_array(np.zeros(len(zeros) + 1, zeros.dtype))
     p[0] = 1
     for degree, zero in enumerate(zeros, 1):
         p[1 : degree + 1] -= zero * p[:degree]

@@ -54,9 +54,10 @@ def _core_to(x: Any, axes: Any, rank: int) -> Any:
     return x if axes is None or not rank else np.moveaxis(x, range(-rank, 0), axes)
 
 
-def _matrix_product(ufunc: np.ufunc, multiply: Callable[..., Any]) -> Callable[..., Any]:
+def _matrix_product(
+    ufunc: np.ufunc, cores: Shape | None, multiply: Callable[..., Any]
+) -> Callable[..., Any]:
     """Give the keywords of a generalised ufunc to a product whose core axes come last."""
-    cores = {np.matvec: (2, 1), np.vecmat: (1, 2)}.get(ufunc)
 
     @implements(ufunc)
     def product(
@@ -81,12 +82,14 @@ def _matrix_product(ufunc: np.ufunc, multiply: Callable[..., Any]) -> Callable[.
     return product
 
 
-matmul = _matrix_product(np.matmul, _multiply_stacks)
+matmul = _matrix_product(np.matmul, None, _multiply_stacks)
 matvec = _matrix_product(
-    np.matvec, lambda a, b, *loop: _multiply_stacks(a, b[..., None], *loop)[..., 0]
+    np.matvec, (2, 1), lambda a, b, *loop: _multiply_stacks(a, b[..., None], *loop)[..., 0]
 )
 vecmat = _matrix_product(
-    np.vecmat, lambda a, b, *loop: _multiply_stacks(a.conj()[..., None, :], b, *loop)[..., 0, :]
+    np.vecmat,
+    (1, 2),
+    lambda a, b, *loop: _multiply_stacks(a.conj()[..., None, :], b, *loop)[..., 0, :],
 )
 
 

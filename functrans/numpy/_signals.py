@@ -129,7 +129,8 @@ def _convolve(a: Any, v: Any, mode: Any, *, late: bool = False) -> Array:
 
 @implements(np.convolve)
 def convolve(a: Any, v: Any, mode: Any = "full") -> Any:
-    return _convolve(*_sequences(np.atleast_1d(as_array(a)), np.atleast_1d(as_array(v))), mode)
+    a, v = _sequences(np.atleast_1d(as_array(a)), np.atleast_1d(as_array(v)))
+    return _convolve(a, v, mode)
 
 
 @implements(np.correlate)
