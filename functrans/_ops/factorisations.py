@@ -55,6 +55,10 @@ def _triangular_kernel(a: NDArray, b: NDArray, lower: bool) -> NDArray:
 
     shape = _triangular_spec(a, b, lower).shape
     b = np.broadcast_to(b, shape)
+    if a.ndim == 2 and b.ndim > 2:  # one system with many right-hand sides
+        sides = np.moveaxis(b, -2, 0)
+        flat = sides.reshape(len(a), math.prod(sides.shape[1:]))
+        return np.moveaxis(_triangular_kernel(a, flat, lower).reshape(sides.shape), 0, -2).copy()
     if math.prod(shape[:-2]) > 4 * shape[-2]:
         return _substitute(a, b, lower)
     trsm = get_blas_funcs("trsm", dtype=a.dtype)

@@ -19,6 +19,7 @@ from functrans._ops.linalg import (
     as_column,
     as_row,
     nan_where,
+    per_matrix,
     reliable_inverse,
     sum_terms,
 )
@@ -35,19 +36,27 @@ from functrans._ops.matrices import (
     scale_columns,
     stacked_op,
 )
-from functrans._ops.pointwise import conj, convert, imag, is_complex, real_dtype, where
+from functrans._ops.pointwise import conj, convert, imag, is_complex, real_dtype, times, where
+from functrans._ops.reductions import largest
 from functrans._ops.ufuncs import absolute
 
 _ROUNDINGS = 16  # how many epsilons apart two computed values may be, and yet be one value
 
 
-def _inverse_gaps(values: Value, dtype: DType) -> Value:
-    """``1 / (values[j] - values[i])``, with zero on the diagonal and NaN at a repeat."""
+def _over_gaps(change: Value, values: Value) -> Value:
+    """Each entry over ``values[j] - values[i]``, with zero on the diagonal and NaN at a repeat.
+
+    A gap that is only rounding spoils just the entries that are not zero, so that a function of
+    the leading vectors has a derivative however many negligible values follow.
+    """
+    if not change.size:
+        return change
     own = on_diagonal(values.shape[-1])
     gaps = as_row(values) - as_column(values)
-    repeated = absolute(gaps) <= _ROUNDINGS * epsilon(values) * absolute(as_row(values))
-    inverses = nan_where(repeated & ~own, gaps.dtype) / where(own, 1, gaps)
-    return convert(where(own, 0, inverses), dtype)
+    size = per_matrix(largest(absolute(values), axes=(values.ndim - 1,)))
+    repeated = (absolute(gaps) <= _ROUNDINGS * epsilon(values) * size) & ~own
+    trusted = times(change, nan_where(repeated, change.dtype))
+    return where(own, 0, trusted / convert(where(own, 1, gaps), change.dtype))
 
 
 def _values_spec(a: Value, **params: Any) -> Spec:
@@ -118,7 +127,7 @@ def _eigh_jvp(
 ) -> tuple[Value, Value]:
     values, vectors = out
     change = adjoint(vectors) @ mirrored(tangents[0], lower) @ vectors
-    by_vectors = vectors @ (change * _inverse_gaps(values, a.dtype))
+    by_vectors = vectors @ _over_gaps(change, values)
     return convert(diagonal(change), values.dtype), by_vectors
 
 
@@ -128,7 +137,7 @@ def _eigh_vjp(
     (by_values, by_vectors), (values, vectors) = cotangents, out
     left = None if by_values is None else scale_columns(vectors, by_values)
     if by_vectors is not None:
-        mixing = (adjoint(vectors) @ by_vectors) * _inverse_gaps(values, a.dtype)
+        mixing = _over_gaps(adjoint(vectors) @ by_vectors, values)
         left = sum_terms(left, vectors @ mixing)
     return [folded(left @ adjoint(vectors), lower)]
 
@@ -175,7 +184,7 @@ def _left_vectors(vectors: Value) -> Value:
 def _eig_jvp(tangents: Sequence[Value], out: Value, a: Value) -> tuple[Value, Value]:
     values, vectors = out
     change = _left_vectors(vectors) @ convert(tangents[0], vectors.dtype) @ vectors
-    moved = vectors @ (change * _inverse_gaps(values, vectors.dtype))
+    moved = vectors @ _over_gaps(change, values)
     return diagonal(change), _across(moved, vectors)
 
 
@@ -189,7 +198,7 @@ def _eig_vjp(cotangents: Sequence[Value], wanted: Any, out: Value, a: Value) -> 
     middle = None if by_values is None else diagonal_matrix(by_values, vectors)
     if by_vectors is not None:
         mixing = adjoint(vectors) @ _across(by_vectors, vectors)
-        middle = sum_terms(middle, mixing * conj(_inverse_gaps(values, vectors.dtype)))
+        middle = sum_terms(middle, _over_gaps(mixing, conj(values)))
     return [convert(adjoint(_left_vectors(vectors)) @ middle @ adjoint(vectors), a.dtype)]
 
 
@@ -236,7 +245,7 @@ def _svd_jvp(tangents: Sequence[Value], out: Value, a: Value, full_matrices: boo
     u, values, v = _thin(out)
     moved = tangents[0] @ v
     change = adjoint(u) @ moved
-    together = (change + adjoint(change)) * _inverse_gaps(values, a.dtype) * 0.5
+    together = _over_gaps(change + adjoint(change), values) * 0.5
     apart = (change - adjoint(change)) * _inverse_sums(values, a) * 0.5
     by_u = sum_terms(u @ (together + apart), _beyond(moved, u, values))
     by_v = sum_terms(v @ (together - apart), _beyond(adjoint(tangents[0]) @ u, v, values))
@@ -253,8 +262,8 @@ def _svd_vjp(
         """What one side's vectors contribute, before the product with the other side's."""
         cotangent = pull_completed(cotangent, whole, values.shape[-1])
         turn = adjoint(basis) @ cotangent
-        weights = _inverse_gaps(values, a.dtype) + _inverse_sums(values, a)
-        within = basis @ ((turn - adjoint(turn)) * weights * 0.5)
+        turn = (turn - adjoint(turn)) * 0.5
+        within = basis @ (_over_gaps(turn, values) + turn * _inverse_sums(values, a))
         return sum_terms(within, _beyond(cotangent, basis, values))
 
     by_u, by_values, by_vh = cotangents

@@ -24,7 +24,7 @@ from functrans.numpy._linalg import lapack_dtype, per_matrix_result, rectangular
 _EMPTY = np.empty((0, 0))
 EigResult, EighResult = type(np.linalg.eig(_EMPTY)), type(np.linalg.eigh(_EMPTY))
 QRResult, SVDResult = type(np.linalg.qr(_EMPTY)), type(np.linalg.svd(_EMPTY))
-_NO_VALUE: Any = np._NoValue  # type: ignore[attr-defined]
+_NO_VALUE: Any = np._NoValue
 
 
 def _holds_throughout(flag: Value, purpose: str) -> bool:
@@ -103,15 +103,19 @@ def _real_if_possible(a: Array, *parts: Value) -> list[Any]:
     return [x.real.copy("K") if a.dtype == np.float32 else x.real for x in arrays]
 
 
+def general_spectrum(matrix: Value) -> tuple[Value, Value]:
+    values, vectors = spectra.eig(matrix)
+    if matrix.size:  # LAPACK makes each vector's largest component real
+        largest = argmax(absolute(real(opaque(vectors))), axis=matrix.ndim - 2)
+        chosen = equal(as_row(largest), as_column(np.arange(matrix.shape[-1])))
+        vectors = spectra.lock_phase(vectors, matrices.column_sums(where(chosen, vectors, 0)))
+    return values, vectors
+
+
 @implements(np.linalg.eig)
 def eig(a: Any) -> Any:
     a = as_array(a)
-    values, vectors = spectra.eig(square(a))
-    if a.size:  # LAPACK makes each vector's largest component real
-        largest = argmax(absolute(real(opaque(vectors))), axis=a.ndim - 2)
-        chosen = equal(as_row(largest), as_column(np.arange(a.shape[-1])))
-        vectors = spectra.lock_phase(vectors, matrices.column_sums(where(chosen, vectors, 0)))
-    return EigResult(*_real_if_possible(a, values, vectors))
+    return EigResult(*_real_if_possible(a, *general_spectrum(square(a))))
 
 
 @implements(np.linalg.eigvals)

@@ -1,1 +1,23 @@
-"""``scipy.linalg``'s names."""
+"""``scipy.linalg``'s names. Those outside ``__all__`` work on constants and refuse traced input."""
+
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
+
+import scipy.linalg as _scipys
+
+from functrans._array.registry import IMPLEMENTATIONS as _IMPLEMENTATIONS
+from functrans.numpy._namespace import traceable as _traceable
+from functrans.scipy import _decompositions, _matrices, _solvers  # noqa: F401
+
+
+def __getattr__(name: str) -> _Any:
+    if name not in _scipys.__all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    original = getattr(_scipys, name)
+    is_function = callable(original) and not isinstance(original, type)
+    return globals().setdefault(name, _traceable(original, __name__) if is_function else original)
+
+
+if not _TYPE_CHECKING:
+    __all__ = [name for name in _scipys.__all__ if vars(_scipys).get(name) in _IMPLEMENTATIONS]
+    globals().update({name: __getattr__(name) for name in __all__})

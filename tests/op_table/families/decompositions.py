@@ -35,7 +35,7 @@ def samples():
         yield Sample(code, floats(3), raises=LinAlgError)
     for call in "cholesky(x, upper=True)", "eigh(x, 'U')", "eigvalsh(x, 'U')", "eigvals(x)":
         yield Sample(f"np.linalg.{call}", graded(2, 3, 3, dtype=complex), brief=True)
-    yield Sample("np.linalg.cholesky(x)", graded(9, 2, 2), brief=True)
+    yield Sample("np.linalg.cholesky(x)", graded(9, 2, 2, dtype=complex), brief=True)
     yield Sample("np.linalg.cholesky(-x); x", graded(2, 2), raises=LinAlgError)
     yield Sample("np.linalg.eigh(x, 'X')", graded(2, 2), raises=ValueError)
     yield Sample("np.linalg.eig(x)", given([[1.0, -2.0, 0.1], [1.0, 0.5, 0.3], [0.2, 0.1, 3.0]]))

@@ -11,6 +11,7 @@ def samples():
         yield Sample("np.linalg.norm(x)", x)
     yield Sample("np.linalg.norm(x, axis=-1, keepdims=True)", floats(2, 3))
     yield Sample("np.linalg.norm(x, axis=1)", complexes(2, 3, 2, layout="F"), brief=True)
+    yield Sample("ft.grad(np.linalg.norm)(x)", complexes(3), reference="x / np.linalg.norm(x)")
     yield Sample("np.linalg.norm(x, 3)", floats(4, layout="strided"))
     vectors = "[np.linalg.norm(x, p, 0) for p in (0, 1, 2, -1, 2.5, np.inf, -np.inf)]"
     yield Sample(vectors, floats(3, 2, dtype="f4"), brief=True)

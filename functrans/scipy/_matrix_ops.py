@@ -1,0 +1,152 @@
+"""The primitives that only ``scipy.linalg`` needs: matrix functions and structured systems.
+
+The derivative of each is the op itself or another of these, so they work at every order.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+
+from functrans._core.dispatch import RESULT
+from functrans._core.spec import NDArray, Spec, Value, filled, spec_of
+from functrans._ops.control import opaque
+from functrans._ops.linalg import adjoint, nan_where, per_matrix, slogdet, sum_terms
+from functrans._ops.matrices import above, beside, columns, for_each_matrix, rows, stacked_op
+from functrans._ops.pointwise import conj, convert, equal, where
+from functrans._ops.reductions import total
+from functrans._ops.shapes import stack, swap_last, zeros_like
+from functrans._ops.spectra import complex_dtype
+from functrans._ops.ufuncs import absolute
+
+
+def _expm_change(a: Value, direction: Value) -> Value:
+    """The corner of the exponential of ``[[a, direction], [0, a]]``."""
+    n = a.shape[-1]
+    # A long direction would force needless squarings, and each of those costs digits.
+    size = total(absolute(opaque(direction)), axes=(a.ndim - 2, a.ndim - 1))
+    size = per_matrix(convert(where(size > np.finfo(a.dtype).tiny, size, 1), a.dtype))
+    whole = expm(above(beside(a, direction / size), beside(zeros_like(a), a)))
+    return columns(rows(whole, 0, n), n, None) * size
+
+
+expm = stacked_op(
+    "expm",
+    lambda a: np.ascontiguousarray(scipy.linalg.expm(a)),
+    spec_of,
+    jvp=lambda tangents, out, a: _expm_change(a, tangents[0]),
+    vjp=lambda cotangent, wanted, out, a: [_expm_change(adjoint(a), cotangent)],
+    saves=lambda wanted: (0,),
+)
+
+
+def _solve_one_sylvester(a: NDArray, b: NDArray, q: NDArray) -> Any:
+    is_finite = all(np.isfinite(x).all() for x in (a, b, q))
+    return scipy.linalg.solve_sylvester(a, b, q) if is_finite else math.nan
+
+
+def _sylvester_jvp(tangents: Sequence[Value], out: Value, a: Value, b: Value, q: Value) -> Value:
+    by_a = None if tangents[0] is None else -(tangents[0] @ out)
+    by_b = None if tangents[1] is None else -(out @ tangents[1])
+    return sylvester(a, b, sum_terms(by_a, by_b, tangents[2]))
+
+
+def _sylvester_vjp(
+    cotangent: Value, wanted: Sequence[bool], out: Value, a: Value, b: Value, q: Value
+) -> list[Value]:
+    by_q = sylvester(adjoint(a), adjoint(b), cotangent)
+    by_a = -(by_q @ adjoint(out)) if wanted[0] else None
+    return [by_a, -(adjoint(out) @ by_q) if wanted[1] else None, by_q]
+
+
+# The X for which `a @ X + X @ b == q`.
+sylvester = stacked_op(
+    "solve_sylvester",
+    lambda a, b, q: for_each_matrix(_solve_one_sylvester, q.shape, a, b, q),
+    lambda a, b, q: spec_of(q),
+    jvp=_sylvester_jvp,
+    vjp=_sylvester_vjp,
+    saves=lambda wanted: (0, 1, RESULT),
+)
+
+
+def _sqrtm_change(root: Value, direction: Value) -> Value:
+    singular = equal(slogdet(opaque(root))[0], 0)  # where LAPACK would divide by epsilon instead
+    change = sylvester(root, root, convert(direction, root.dtype))
+    return change * per_matrix(nan_where(singular, root.dtype))
+
+
+# The result is complex whatever the values, so that its dtype is known in advance.
+sqrtm = stacked_op(
+    "complex_sqrtm",
+    lambda a: scipy.linalg.sqrtm(a).astype(complex_dtype(a), order="C"),
+    lambda a: Spec(a.shape, complex_dtype(a)),
+    jvp=lambda tangents, out, a: _sqrtm_change(out, tangents[0]),
+    vjp=lambda cotangent, wanted, out, a: [
+        convert(_sqrtm_change(adjoint(out), cotangent), a.dtype)
+    ],
+    saves=lambda wanted: (RESULT,),
+)
+
+
+def _shift_down(x: Value, steps: int) -> Value:
+    steps = max(-x.shape[-2], min(steps, x.shape[-2]))
+    zeros = filled((*x.shape[:-2], abs(steps), x.shape[-1]), x.dtype)
+    if steps > 0:
+        return above(zeros, rows(x, 0, -steps))
+    return above(rows(x, -steps, None), zeros)
+
+
+def _each_band(bands: Value, upper: int) -> list[tuple[int, Value]]:
+    """How far each band lies below the diagonal, and its entries as a column."""
+    count = bands.shape[-2]
+    return [(row - upper, swap_last(rows(bands, row, row + 1))) for row in range(count)]
+
+
+def adjoint_bands(bands: Value, upper: int) -> Value:
+    """The banded storage of the adjoint."""
+    moved = [_shift_down(band, offset) for offset, band in reversed(_each_band(bands, upper))]
+    return conj(total(stack(*moved, axis=bands.ndim - 2), axes=(bands.ndim,)))
+
+
+def _banded_kernel(bands: NDArray, b: NDArray, upper: int, definite: bool = False) -> NDArray:
+    def solve(bands: NDArray, b: NDArray) -> Any:
+        if definite:
+            return scipy.linalg.solveh_banded(bands[: upper + 1], b, check_finite=False)
+        widths = len(bands) - 1 - upper, upper
+        return scipy.linalg.solve_banded(widths, bands, b, check_finite=False)
+
+    return for_each_matrix(solve, b.shape, bands, b)
+
+
+def _banded_jvp(
+    tangents: Sequence[Value], out: Value, bands: Value, b: Value, upper: int, **params: bool
+) -> Value:
+    changes = [] if tangents[0] is None else _each_band(tangents[0], upper)
+    terms = (-_shift_down(band * out, offset) for offset, band in changes)
+    return solve_banded(bands, sum_terms(tangents[1], *terms), upper=upper)
+
+
+def _banded_vjp(
+    cotangent: Value, wanted: Any, out: Value, bands: Value, b: Value, upper: int, **params: bool
+) -> list[Value]:
+    lower = bands.shape[-2] - 1 - upper
+    by_b = solve_banded(adjoint_bands(bands, upper), cotangent, upper=lower)
+    if not wanted[0]:
+        return [None, by_b]
+    products = (_shift_down(by_b, -offset) * conj(out) for offset in range(-upper, lower + 1))
+    return [-stack(*(total(x, axes=(b.ndim - 1,)) for x in products), axis=b.ndim - 2), by_b]
+
+
+# With `definite`, the bands are those of a Hermitian matrix, which must be positive definite.
+solve_banded = stacked_op(
+    "solve_banded",
+    _banded_kernel,
+    lambda bands, b, **params: spec_of(b),
+    jvp=_banded_jvp,
+    vjp=_banded_vjp,
+    saves=lambda wanted: (0, RESULT),
+    raises=lambda *operands, **params: True,
+)
