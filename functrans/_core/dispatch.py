@@ -50,6 +50,8 @@ class Op:
     - ``vjp(cotangent, wanted, out, *operands, **params)`` gives a cotangent for each operand
       flagged in ``wanted``. The caller sums away any axes that broadcasting added.
     - ``saves(wanted)`` names the positions whose values ``vjp`` reads. The rest arrive as Specs.
+    - ``prepare(wanted, out, *operands, **params)``, if given, runs in the forward pass and gives
+      the parameters that ``vjp`` gets.
 
     An op without ``jvp`` and ``vjp`` is piecewise constant. One with ``multiple`` results deals
     in tuples of them. One that ``raises`` on some values is never removed as dead code.
@@ -65,6 +67,7 @@ class Op:
     aliasing: Aliasing = Aliasing.FRESH
     multiple: bool = False
     raises: Callable[..., bool] | None = None
+    prepare: Callable[..., dict[str, Any]] | None = None
 
     def __post_init__(self) -> None:
         OPS[self.name] = self
