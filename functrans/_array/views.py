@@ -114,9 +114,10 @@ def _transpose_method(array: Array, *axes: Any) -> Any:
 
 @implements(np.matrix_transpose, np.linalg.matrix_transpose)
 def matrix_transpose(x: Any, /) -> Any:
-    if (ndim := np.ndim(x)) < 2:
+    array = as_array(x)
+    if (ndim := array.ndim) < 2:
         raise ValueError(f"Input array must be at least 2-dimensional, but it is {ndim}")
-    return transpose(x, (*range(ndim - 2), ndim - 1, ndim - 2))
+    return transpose(array, (*range(ndim - 2), ndim - 1, ndim - 2))
 
 
 def _is_fortran(array: Array, order: str | None) -> bool:

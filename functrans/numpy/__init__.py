@@ -33,11 +33,11 @@ from functrans.numpy import (  # noqa: F401
     linalg,
     random,
 )
-from functrans.numpy._functional import vectorize as vectorize
+from functrans.numpy._functional import vectorize  # noqa: F401
 from functrans.numpy._index_tricks import c_, mgrid, ogrid, r_  # noqa: F401
 from functrans.numpy._namespace import mirror as _mirror
 
 if TYPE_CHECKING:
-    from numpy import *  # type: ignore[no-redef]  # noqa: F403
+    from numpy import *  # type: ignore[no-redef, assignment]  # noqa: F403
 else:
     __all__, __getattr__ = _mirror(_numpy, globals())

@@ -7,11 +7,14 @@ from typing import Any, Self
 
 import numpy as np
 
-from functrans._array.array import Array, layout_of, view
+from functrans._array.aliases import storage_of
+from functrans._array.array import Array, is_contiguous, layout_of, view
 from functrans._array.constants import map_nested
-from functrans._array.operands import as_array, value_of
+from functrans._array.operands import as_array, is_constant, value_of
 from functrans._array.registry import implements
+from functrans._core.errors import SharedWriteError
 from functrans._core.spec import NDArray, Shape
+from functrans.numpy._value_checks import decided
 
 
 def _coordinates(position: Any, shape: Shape) -> tuple[Any, ...]:
@@ -22,6 +25,20 @@ def _coordinates(position: Any, shape: Shape) -> tuple[Any, ...]:
 
 def _elements(x: Any) -> Any:
     return x.copy() if type(x) is FlatIterator else x
+
+
+def _reads_its_own_writes(target: Array, key: Any, source: Any) -> bool:
+    """NumPy copies one element at a time, so it may read an element that it has overwritten."""
+    if type(source) is FlatIterator and is_contiguous(source.base, "C"):
+        source = source.base
+    if type(source) is not Array or source.size < 2 or storage_of(source) != storage_of(target):
+        return False
+    if source._cell is not target._cell or not is_constant(key):
+        return True  # traced indices decide
+    written = np.ravel(layout_of(target).addresses().flat[decided(key, "an index")])
+    read = np.resize(layout_of(source).addresses(), written.shape)
+    changed_at = {written[step]: step for step in np.flatnonzero(written != read)[::-1]}
+    return any(changed_at.get(address, step) < step for step, address in enumerate(read))
 
 
 def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -84,6 +101,12 @@ class FlatIterator:
 
     def __setitem__(self, key: Any, new: Any) -> None:
         array, subscript = self._locate(key)
+        if _reads_its_own_writes(self.base, key, new):
+            raise SharedWriteError(
+                "the values assigned through .flat overlap their target, so NumPy would "
+                "overwrite some of them before it read them.",
+                "Assign a copy of them instead.",
+            )
         values = Array(value_of(_elements(new), array.dtype))
         if not values.ndim:
             array[subscript] = values

@@ -44,7 +44,7 @@ def apply_along_axis(func1d: Any, axis: int, arr: Any, *args: Any, **kwargs: Any
     for index in np.ndindex(lead):
         result = _any_array(func1d(lines[(*index, ...)], *args, **kwargs))
         if results is None:
-            results = _buffer(lead + result.shape, result.dtype)
+            results = adopt(np.zeros_like(result, shape=lead + result.shape), ())
         results[(*index, ...)] = result
     assert results is not None
     added = range(len(lead), results.ndim)
@@ -206,8 +206,6 @@ def call_vectorized(
 
 class vectorize(np.vectorize):
     """As ``numpy.vectorize``. The arguments, and what the function returns, may be traced."""
-
-    __module__ = "functrans.numpy"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if callable(self.pyfunc) and inside_transform():  # a decorator has no function yet

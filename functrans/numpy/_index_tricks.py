@@ -7,13 +7,15 @@ from typing import Any
 
 import numpy as np
 
+from functrans._array.array import layout_of, new_array
 from functrans._array.constants import adopt
-from functrans._array.operands import as_array, has_array, promotion_type, stand_in
+from functrans._array.operands import as_array, has_array, promotion_type, stand_in, value_of
 from functrans._array.registry import IMPLEMENTATIONS, implements
 from functrans._core.errors import UnsupportedError
 from functrans._core.spec import Shape
 from functrans.numpy._composition import composed
 from functrans.numpy._creation import array
+from functrans.numpy._metadata import ndim_of
 from functrans.numpy._ranges import arange, count_steps, linspace
 from functrans.numpy._shapes import as_any_array
 from functrans.numpy._value_checks import decided, ensure
@@ -103,7 +105,8 @@ def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]
     ensure((flat >= 0) & (flat < size), ValueError, f"an index is out of bounds for size {size}")
     # NumPy's results are the columns of one array.
     table = flat[..., None] // np.array(strides, np.intp) % np.array(lengths, np.intp)
-    return tuple(np.moveaxis(table.copy(), -1, 0))
+    columns: Any = new_array(value_of(table), (*layout_of(as_array(flat)).order, flat.ndim))
+    return tuple(np.moveaxis(columns, -1, 0))
 
 
 def _ends(item: slice) -> tuple[Any, Any, Any]:
@@ -123,7 +126,7 @@ def _widened(item: Any, ndmin: int, position: int) -> Any:
     if isinstance(item, slice):
         line = array(_range_of(item), ndmin=ndmin)
         return line.swapaxes(-1, position) if ndmin > 1 else line
-    widened, added = array(as_array(item), copy=None, ndmin=ndmin), ndmin - np.ndim(item)
+    widened, added = array(as_array(item), copy=None, ndmin=ndmin), ndmin - ndim_of(item)
     if added <= 0:
         return widened
     first = position + added + 1 if position < 0 else position

@@ -19,6 +19,11 @@ def _model(x: Any) -> Any:
     return stand_in(as_array(x)) if has_array(x) else x
 
 
+def ndim_of(x: Any) -> int:
+    """``np.ndim``, which on its own does not see traced values inside lists."""
+    return x.ndim if type(x) is Array else np.ndim(_model(x))
+
+
 def _from_metadata(function: Any) -> Any:
     @functools.wraps(function)
     def ask(*args: Any, **kwargs: Any) -> Any:
@@ -60,7 +65,7 @@ def result_type(*arrays_and_dtypes: Any) -> Any:
 
 @implements(np.min_scalar_type)
 def min_scalar_type(a: Any, /) -> Any:
-    return np.min_scalar_type(_model(a) if np.ndim(a) else decided(a, "min_scalar_type"))
+    return np.min_scalar_type(_model(a) if ndim_of(a) else decided(a, "min_scalar_type"))
 
 
 @implements(np.broadcast_shapes)
@@ -82,5 +87,5 @@ def _as_text(function: Any, parameter: str) -> Any:
     return show
 
 
-for _function, _parameter in (np.array2string, "a"), (np.array_str, "a"), (np.array_repr, "arr"):
-    IMPLEMENTATIONS[_function] = _as_text(_function, _parameter)
+for _printer, _parameter in (np.array2string, "a"), (np.array_str, "a"), (np.array_repr, "arr"):
+    IMPLEMENTATIONS[_printer] = _as_text(_printer, _parameter)

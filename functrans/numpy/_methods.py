@@ -30,7 +30,7 @@ for _name in (
 
 
 @implements(np.ndarray.put)
-def _put(array: Array, indices: Any, values: Any, mode: Any = "raise") -> None:
+def _put(array: Any, indices: Any, values: Any, mode: Any = "raise") -> None:
     np.put(array, indices, values, mode)
 
 

@@ -17,41 +17,24 @@ _UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 # These get values from the user's code, so their results may be traced though no argument is.
 _CALL_BACK = (np.apply_along_axis, np.apply_over_axes, np.piecewise, np.fromfunction, np.fromiter)
 
-
-def _cleared(function: Any) -> Callable[..., Any]:
-    """Inside a transform "empty" means zeros, so that no graph keeps leftover memory."""
-
-    def create(*args: Any, **kwargs: Any) -> Any:
-        made = function(*args, **kwargs)
-        if inside_transform() and made.dtype.kind in "biufc":
-            made.fill(0)
-        return made
-
-    return create
-
-
-def _collecting(function: Any) -> Callable[..., Any]:
-    def collect(*args: Any, **kwargs: Any) -> Any:
-        return (IMPLEMENTATIONS[function] if inside_transform() else function)(*args, **kwargs)
-
-    return collect
-
-
-_ON_PLAIN_ARGUMENTS: dict[Any, Callable[..., Any]] = {
-    **{function: _cleared(function) for function in (np.empty, np.empty_like)},
-    **{function: _collecting(function) for function in _CALL_BACK},
-}
+# Inside a transform their results hold zeros, so that no graph keeps leftover memory.
+_UNINITIALISED = (np.empty, np.empty_like)
 
 
 def traceable(function: Any, module: str) -> Callable[..., Any]:
     """NumPy's function, made to see traced values inside lists and to return Arrays."""
-    plain = _ON_PLAIN_ARGUMENTS.get(function, function)
+    calls_back, is_uninitialised = function in _CALL_BACK, function in _UNINITIALISED
 
     @functools.wraps(function, updated=())
     def wrapper(*args: Any, **kwargs: Any) -> Any:
         if has_array(args) or (kwargs and has_array(kwargs)):
             return call(function, args, kwargs)
-        return adopt(plain(*args, **kwargs), (args, kwargs))
+        if calls_back and inside_transform():
+            return IMPLEMENTATIONS[function](*args, **kwargs)
+        made = function(*args, **kwargs)
+        if is_uninitialised and inside_transform() and made.dtype.kind in "biufc":
+            made.fill(0)
+        return adopt(made, (args, kwargs))
 
     wrapper.__module__ = module
     if isinstance(function, np.ufunc):

@@ -23,6 +23,8 @@ def _part(array: Any, axis: int, index: Any) -> Any:
 
 def _stretched(array: Any, axis: int, width: int, fill: Any) -> Any:
     shape = (*array.shape[:axis], width, *array.shape[axis + 1 :])
+    if isinstance(fill, np.generic) and not has_array(fill):
+        np.empty(1, array.dtype)[:] = fill  # unlike a cast, this rejects NaN for an integer
     return np.full(shape, fill, array.dtype, like=array)
 
 

@@ -9,6 +9,7 @@ from functrans._array.operands import as_array, promotion_type, supported
 from functrans._array.registry import refuse_keywords
 from functrans.numpy._composition import composed
 from functrans.numpy._creation import check_device
+from functrans.numpy._metadata import ndim_of
 from functrans.numpy._value_checks import ensure
 
 
@@ -83,7 +84,7 @@ def logspace(
     dtype: Any = None,
     axis: int = 0,
 ) -> Any:
-    if np.ndim(base):
+    if ndim_of(base):
         start, stop, base = np.broadcast_arrays(*map(as_array, (start, stop, base)))
         base = np.expand_dims(base, axis)
     powers = np.power(base, linspace(start, stop, num, endpoint, axis=axis))

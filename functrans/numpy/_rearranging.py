@@ -13,6 +13,8 @@ from functrans._array.registry import implements
 from functrans._ops.shapes import along
 from functrans.numpy._composition import composed
 from functrans.numpy._flat import FlatIterator
+from functrans.numpy._metadata import ndim_of
+from functrans.numpy._shapes import atleast_1d
 from functrans.numpy._value_checks import decided, ensure
 
 
@@ -57,6 +59,8 @@ def insert(arr: Any, obj: Any, values: Any, axis: Any = None) -> Any:
         raise ValueError("index array argument obj to insert must be one dimensional or scalar")
     if places.dtype.kind == "b":
         (places,) = np.nonzero(places)
+    if places.size and places.dtype.kind not in "iu":
+        raise TypeError("the places to insert at must be integers or a mask")
     new = np.array(values, array.dtype, ndmin=array.ndim, like=array)
     if not places.ndim:
         new = np.moveaxis(new, 0, axis)
@@ -99,10 +103,10 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     array: Any = as_array(a)
     if axis is None:
         return roll(array.flatten(), shift, 0).reshape(array.shape)
-    if np.ndim(shift) > 1:
+    if ndim_of(shift) > 1:
         raise ValueError("'shift' and 'axis' should be scalars or 1D sequences")
     axes = normalize_axis_tuple(axis, array.ndim, allow_duplicate=True)
-    shifts = list(shift) if np.ndim(shift) else [shift]
+    shifts = list(shift) if ndim_of(shift) else [shift]
     for which, turned in np.broadcast(np.arange(len(shifts)), axes):
         steps, length = shifts[which], array.shape[turned]
         if not length:
@@ -111,14 +115,14 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
             head, tail = np.split(array, [-int(steps) % length], turned)
             array = np.concatenate([tail, head], turned)
         else:
-            sources = np.arange(length) - np.astype(as_array(steps), np.intp)
+            sources = np.arange(length) - as_array(steps).astype(np.intp)
             array = _pick(array, turned, sources % length)
     return array[...]
 
 
 @composed(np.repeat)
 def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
-    array, axis = _with_axis(np.atleast_1d(a), axis)
+    array, axis = _with_axis(atleast_1d(a), axis)
     length = array.shape[axis]
     counts = decided(repeats, "the size of a repetition")
     if np.size(counts) != 1:
@@ -155,7 +159,7 @@ def _nesting(arrays: Any) -> tuple[int, int]:
     if isinstance(arrays, tuple):
         raise TypeError("only lists can be used to arrange blocks, not tuples")
     if not isinstance(arrays, list):
-        return 0, np.ndim(arrays)
+        return 0, ndim_of(arrays)
     if not arrays:
         raise ValueError("a list of blocks cannot be empty")
     depths, ndims = zip(*map(_nesting, arrays), strict=True)
@@ -217,19 +221,19 @@ def fill_diagonal(a: Any, val: Any, wrap: bool = False) -> None:
 
 @composed(np.packbits)
 def packbits(a: Any, /, axis: Any = None, bitorder: str = "big") -> Any:
-    array, axis = _with_axis(np.atleast_1d(a), axis)
+    array, axis = _with_axis(atleast_1d(a), axis)
     if array.dtype.kind not in "biu":
         raise TypeError("Expected an input array of integer or boolean data type")
     bits = np.moveaxis(array != 0, axis, -1)
     lead, count = bits.shape[:-1], -(-bits.shape[-1] // 8)
     filler = np.zeros((*lead, 8 * count - bits.shape[-1]), bool)
     octets = np.concatenate([bits, filler], -1).reshape(*lead, count, 8)
-    return np.moveaxis(np.sum(octets * _place_values(bitorder), -1, np.uint8), -1, axis)
+    return np.moveaxis((octets * _place_values(bitorder)).sum(-1, np.uint8), -1, axis)
 
 
 @composed(np.unpackbits)
 def unpackbits(a: Any, /, axis: Any = None, count: Any = None, bitorder: str = "big") -> Any:
-    array, axis = _with_axis(np.atleast_1d(a), axis)
+    array, axis = _with_axis(atleast_1d(a), axis)
     if array.dtype != np.uint8:
         raise TypeError("Expected an input array of unsigned byte data type")
     packed = np.moveaxis(array, axis, -1)

@@ -24,6 +24,7 @@ from functrans._array.registry import implements
 from functrans._array.ufuncs import deliver
 from functrans._core.spec import NDArray, Shape
 from functrans._ops import shapes
+from functrans.numpy._metadata import ndim_of
 
 
 def as_any_array(x: Any) -> Any:
@@ -35,7 +36,7 @@ def as_any_array(x: Any) -> Any:
 
 @implements(np.swapaxes, np.ndarray.swapaxes)
 def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
-    axes = list(range(np.ndim(a)))
+    axes = list(range(ndim_of(a)))
     first, second = (normalize_axis_index(axis, len(axes)) for axis in (axis1, axis2))
     axes[first], axes[second] = second, first
     return views.transpose(a, axes)
@@ -44,13 +45,13 @@ def swapaxes(a: Any, axis1: int, axis2: int) -> Any:
 @implements(np.moveaxis)
 def moveaxis(a: Any, source: Any, destination: Any) -> Any:
     # Giving each axis its own number as its length makes NumPy spell out the permutation.
-    numbered = np.broadcast_to(0, range(np.ndim(a)))
+    numbered = np.broadcast_to(0, range(ndim_of(a)))
     return views.transpose(a, np.moveaxis(numbered, source, destination).shape)
 
 
 @implements(np.rollaxis)
 def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
-    numbered = np.broadcast_to(0, range(np.ndim(a)))
+    numbered = np.broadcast_to(0, range(ndim_of(a)))
     return views.transpose(as_any_array(a), np.rollaxis(numbered, axis, start).shape)
 
 
@@ -272,14 +273,14 @@ def dstack(tup: Any) -> Any:
 
 @implements(np.column_stack)
 def column_stack(tup: Any) -> Any:
-    return concatenate([x if np.ndim(x) > 1 else atleast_2d(x).T for x in _listed(tup)], 1)
+    return concatenate([x if ndim_of(x) > 1 else atleast_2d(x).T for x in _listed(tup)], 1)
 
 
 @implements(np.array_split)
 def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     array = as_any_array(ary)
     axis = normalize_axis_index(axis, array.ndim)
-    if np.ndim(indices_or_sections):
+    if ndim_of(indices_or_sections):
         cuts = [0, *map(operator.index, indices_or_sections), array.shape[axis]]
     else:
         pieces = np.array_split(np.broadcast_to(0, array.shape[axis]), int(indices_or_sections))
@@ -289,7 +290,9 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
 
 @implements(np.split)
 def split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
-    if not np.ndim(indices_or_sections) and np.shape(ary)[axis] % int(indices_or_sections):
+    if not ndim_of(indices_or_sections) and as_any_array(ary).shape[axis] % int(
+        indices_or_sections
+    ):
         raise ValueError("array split does not result in an equal division")
     return array_split(ary, indices_or_sections, axis)
 
@@ -301,7 +304,7 @@ def vsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
 
 @implements(np.hsplit)
 def hsplit(ary: Any, indices_or_sections: Any) -> list[Any]:
-    return split(_with_axes(ary, 1), indices_or_sections, 1 if np.ndim(ary) > 1 else 0)
+    return split(_with_axes(ary, 1), indices_or_sections, 1 if ndim_of(ary) > 1 else 0)
 
 
 @implements(np.dsplit)

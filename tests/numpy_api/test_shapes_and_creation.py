@@ -86,6 +86,15 @@ def test_a_traced_value_cannot_fill_a_plain_diagonal():
         ft.grad(lambda x: np.fill_diagonal(onp.eye(2), x) or x)(1.0)
 
 
+def test_a_flat_assignment_that_would_read_its_own_writes_is_refused():
+    def smear(x):
+        x.flat[1:] = x[:-1]
+        return x.sum()
+
+    with pytest.raises(ft.SharedWriteError, match="overlap"):
+        ft.grad(smear)(onp.arange(4.0))
+
+
 def test_text_shows_the_values_under_grad():
     def texts(x):
         return [np.array2string(x, precision=1), np.array_str(a=x), np.array_repr(x)]

@@ -55,7 +55,7 @@ def _ranges():
     yield Sample("np.geomspace(x, [1j, 2], 3, axis=1)", complexes(within=(1, 2)), brief=True)
     start, step = scalar(floats(within=(0.1, 0.2))), number(floats(within=(0.5, 0.55)))
     yield Sample("np.arange(x, 2, y), np.arange(x, x + 2.5)", start, step, decides=True)
-    code = "np.arange(x), np.arange(x, 0, -2, 'f4'), np.arange(x, 0), np.arange(3, like=x)"
+    code = "np.arange(x), np.arange(x, 0, -2, 'f4'), np.arange(x, 0), np.arange(3, like=x[...])"
     yield Sample(code, scalar(integers(within=(3, 6), dtype="i4")), decides=True, brief=True)
     yield Sample("np.vander(x, 4), np.vander(x, 2, True)", floats(3))
     for x in integers(3, dtype="i1"), floats(2, dtype="f4"), floats(0):

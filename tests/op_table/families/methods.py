@@ -6,7 +6,10 @@ from op_table import Sample, bools, floats, integers, number, scalar
 def _methods():
     x, picks = floats(2, 3, layout="F"), integers(2, within=(0, 1))
     yield Sample(
-        "x.take(y, axis=1), y.choose(x[:, :2]), y.choose(x[0, 0], 5)", x, picks, brief=True
+        "y = np.array(y); x.take(y, axis=1), y.choose(x[:, :2]), y.choose(x[0, 0], 5)",
+        x,
+        picks,
+        brief=True,
     )
     yield Sample("x.put(y, z)", x, picks, floats(2), brief=True)
     yield Sample("x.compress([True, False, True], axis=1), x.argsort(0)", x, brief=True)

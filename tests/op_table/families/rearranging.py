@@ -14,7 +14,7 @@ def _edits():
     yield Sample("np.insert(x, 1, y), np.insert(x, -1, y, 0)", _MATRIX, floats(3))
     code = "np.insert(x, [1], y[:, None], 1), np.insert(x, 1, y, 1), np.insert(x, [3, 0, 0], 7, 1)"
     yield Sample(code, _FORTRAN, floats(2), brief=True)
-    code = "np.insert(x, slice(2), y), np.insert(x, [], 1), np.insert(x, [True, False, True], y)"
+    code = "np.insert(x, slice(2), y), np.insert(x, [], 1), np.insert(x, onp.arange(3) != 1, y)"
     yield Sample(code, integers(3), floats(2), brief=True)
     yield Sample("np.insert(x, y, [1, 2]), np.delete(x, y, 1)", _MATRIX, _INDEX)
     code = "np.delete(x, 1), np.delete(x, [0, -1], 1), np.delete(x, np.s_[::2], -1)"
@@ -38,6 +38,8 @@ def _repetitions():
         code = "np.tile(x, 1), np.tile(x, (2, 1, 2)), np.resize(x, (2, 4)), np.resize(x, 1)"
         yield Sample(f"{code}, np.roll(x, 2), np.repeat(x, 2)", x, brief=True)
     yield Sample("np.block([[x, y], [y.T, 1]]), np.block([y[0], 2])", floats(2, 2), floats(2, 1))
+    code = "np.repeat([x, 1], 2), np.swapaxes([[x, 1]], 0, 1), np.column_stack([[x, x], [1, 2]])"
+    yield Sample(code, scalar(), brief=True)
     yield Sample("np.block(x), np.block([[[x]], [[x]]]), np.block([x, x])", _FORTRAN, brief=True)
 
 
@@ -47,6 +49,7 @@ def _triangles():
         yield Sample("np.tril(x, -1), np.triu(x), np.diagflat(x)", x, brief=True)
     yield Sample("np.tril(x, y)", _MATRIX, _INDEX, brief=True)
     yield Sample("np.fill_diagonal(x, y)", floats(3, 3), floats(3))
+    yield Sample("np.fill_diagonal(x, x[0]); np.fill_diagonal(x, x[:, 0])", _FORTRAN, brief=True)
     for x in floats(5, 2), floats(2, 4, layout="F"), integers(2, 2, 2, layout="F"):
         yield Sample("np.fill_diagonal(x, y)", x, number(), brief=True)
         yield Sample("np.fill_diagonal(x, y, wrap=True)", x, floats(3), brief=True)
@@ -89,6 +92,8 @@ def _errors():
         yield Sample(code, _MATRIX, raises=ValueError)
     for code in "np.block([(x, x)])", "np.pad(x, 1.0)", "np.packbits(x)", "np.unpackbits(x)":
         yield Sample(code, _MATRIX, raises=TypeError)
+    yield Sample("np.insert(x, 1.0, 0)", _MATRIX, raises=TypeError)
+    yield Sample("np.pad(x, 1, constant_values=np.nan)", integers(2), raises=ValueError)
     yield Sample("np.roll(x, 1, 2)", given([1.0]), raises=np.exceptions.AxisError)
 
 
