@@ -8,14 +8,13 @@ import math
 import numpy as np
 import scipy.special as sc
 
-from functrans._core.dispatch import RESULT, Op
+from functrans._core.dispatch import Op
 from functrans._core.spec import NDArray, Value
 from functrans._ops.pointwise import UFUNC_OPS, constant, convert, times, where
 from functrans._ops.ufuncs import absolute, cos, exp, hypot, log, power, sign, sin, trunc
 from functrans.scipy._special_rules import (
     derivatives,
     only_real,
-    reading,
     special,
     split_at,
     unknown,
@@ -48,7 +47,7 @@ def _erfcx_derivative(x: NDArray, order: int) -> NDArray:
     return found
 
 
-def _normal_density(x: Value) -> Value:
+def normal_density(x: Value) -> Value:
     return exp(-0.5 * x * x) / ROOT_2_PI
 
 
@@ -57,7 +56,7 @@ def _log_ndtr_slope(x: Value) -> Value:
         0,
         x,
         lambda x: (2 / ROOT_2_PI) / erfcx(-x / ROOT_2),
-        lambda x: _normal_density(x) / ndtr(x),
+        lambda x: normal_density(x) / ndtr(x),
     )
 
 
@@ -70,7 +69,7 @@ special(sc.wofz, lambda x: -1j * erfcx_derivative(-1j * x, order=1))
 special(sc.erfinv, lambda out: exp(out * out) / ERF_SLOPE)
 special(sc.erfcinv, lambda out: -exp(out * out) / ERF_SLOPE)
 special(sc.dawsn, lambda out, x: 1 - 2 * x * out)
-ndtr = special(sc.ndtr, _normal_density)
+ndtr = special(sc.ndtr, normal_density)
 special(sc.log_ndtr, _log_ndtr_slope)
 special(sc.ndtri, lambda out: ROOT_2_PI * exp(0.5 * out * out))
 
@@ -119,37 +118,6 @@ xlog1py = special(sc.xlog1py, lambda y: log1p(y), lambda x, y: times(x, 1 / (1 +
 special(sc.entr, lambda x: -1 - log(x))
 special(sc.rel_entr, lambda x, y: 1 + log(x) - log(y), lambda x, y: -times(x, 1 / y))
 special(sc.kl_div, lambda x, y: log(x) - log(y), lambda x, y: 1 - times(x, 1 / y))
-
-
-# Distribution functions, whose slopes are densities, and their inverses.
-def _gamma_density(a: Value, x: Value) -> Value:
-    return exp(xlogy(a - 1, x) - x - gammaln(a))
-
-
-def _beta_density(a: Value, b: Value, x: Value) -> Value:
-    return exp(xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b))
-
-
-def _student_density(df: Value, t: Value) -> Value:
-    is_normal = df > np.finfo(df.dtype).max
-    df = where(is_normal, 1, df)
-    falloff = xlog1py(0.5 * (df + 1), t * t / df)
-    density = exp(-falloff - 0.5 * log(df) - betaln(0.5 * df, constant(0.5, df)))
-    return where(is_normal, _normal_density(t), density)
-
-
-special(sc.gammainc, unknown("gammainc", "a"), lambda x, y: _gamma_density(x, y))
-special(sc.gammaincc, unknown("gammaincc", "a"), lambda x, y: -_gamma_density(x, y))
-special(sc.gammaincinv, unknown("gammaincinv", "a"), lambda x, out: 1 / _gamma_density(x, out))
-special(sc.gammainccinv, unknown("gammainccinv", "a"), lambda x, out: -1 / _gamma_density(x, out))
-for _ufunc, _by_last in (
-    (sc.betainc, reading(0, 1, 2, partial=_beta_density)),
-    (sc.betaincc, reading(0, 1, 2, partial=lambda a, b, x: -_beta_density(a, b, x))),
-    (sc.betaincinv, reading(0, 1, RESULT, partial=lambda a, b, x: 1 / _beta_density(a, b, x))),
-):
-    special(_ufunc, unknown(_ufunc.__name__, "a"), unknown(_ufunc.__name__, "b"), _by_last)
-special(sc.stdtr, unknown("stdtr", "df"), lambda x, y: _student_density(x, y))
-special(sc.stdtrit, unknown("stdtrit", "df"), lambda x, out: 1 / _student_density(x, out))
 
 # Exponentials and powers.
 exprel_derivative = derivatives("exprel", lambda x, n: sc.hyp1f1(n + 1, n + 2, x) / (n + 1))

@@ -6,7 +6,7 @@ import scipy.special as _special
 
 from functrans._array.registry import IMPLEMENTATIONS as _IMPLEMENTATIONS
 from functrans.numpy._namespace import traceable as _traceable
-from functrans.scipy import _special_functions, _special_ops  # noqa: F401
+from functrans.scipy import _special_functions, _special_integrals, _special_ops  # noqa: F401
 
 __all__ = sorted({name for name in _special.__all__ if getattr(_special, name) in _IMPLEMENTATIONS})
 

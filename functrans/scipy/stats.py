@@ -1,1 +1,29 @@
-"""``scipy.stats``'s names."""
+"""``scipy.stats``'s names. Those outside ``__all__`` work on constants only."""
+
+from typing import Any
+
+import scipy.stats as _stats
+
+from functrans._array.registry import IMPLEMENTATIONS as _IMPLEMENTATIONS
+from functrans.numpy._namespace import traceable as _traceable
+from functrans.scipy import _families, _multivariate, _univariate, special  # noqa: F401
+
+_FAMILIES = _stats.rv_continuous, _stats.rv_discrete, _stats._multivariate.multi_rv_generic
+
+__all__ = sorted(
+    name for name, x in vars(_stats).items() if isinstance(x, _FAMILIES) and x in _IMPLEMENTATIONS
+)
+
+
+def __getattr__(name: str) -> Any:
+    if name.startswith("_") or not hasattr(_stats, name):
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    ours = getattr(_stats, name)
+    if isinstance(ours, _FAMILIES):
+        ours = _families.Family(name, ours)
+    elif callable(ours) and not isinstance(ours, type):
+        ours = _traceable(ours, __name__)
+    return globals().setdefault(name, ours)
+
+
+globals().update({name: __getattr__(name) for name in __all__})

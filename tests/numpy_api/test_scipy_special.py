@@ -57,6 +57,42 @@ def test_derivatives_keep_their_digits_where_the_plain_formula_does_not(
     assert_allclose(derivative(function, order)(x), expected, rtol=1e-12)
 
 
+@pytest.mark.parametrize("order", [1, 2, 3])
+@pytest.mark.parametrize("a", [0.01, 1.0, 40.0])
+def test_derivatives_by_a_shape_parameter_hold_in_both_tails(a, order):
+    # With the other parameter at 1, the incomplete beta function is a power.
+    for x in 2.0**-20, 0.25, 1 - 2.0**-10:
+        expected = x**a * math.log(x) ** order
+        rounding = 1e-13 * (1 - x) * (1 + a ** (1 - order)) if x > 0.5 else 0  # of larger terms
+        for function in lambda a, x: sc.betainc(a, 1, x), lambda b, x: sc.betaincc(1, b, 1 - x):
+            assert_allclose(derivative(function, order)(a, x), expected, rtol=1e-8, atol=rounding)
+
+
+@pytest.mark.parametrize("shape", [0.05, 1.0, 7.0, 300.0])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda a, at: sc.gammainc(a, at / 4),
+        lambda a, at: sc.gammaincc(a, at + 1),
+        lambda a, at: sc.gammaincc(a, 2 * at + 100),
+        lambda df, at: sc.stdtr(df, -20.0),
+        lambda df, at: sc.stdtr(df, -0.5),
+    ],
+)
+def test_a_derivative_by_a_shape_parameter_is_relatively_accurate(function, shape):
+    step = 1e-4 * shape
+    ahead, behind = (np.log(function(shape + h, shape)) for h in (step, -step))
+    slope = ft.grad(function)(shape, shape) / function(shape, shape)
+    assert_allclose(slope, (ahead - behind) / (2 * step), rtol=1e-6)
+
+
+def test_a_shape_parameter_has_no_effect_at_the_ends():
+    def ends(a):
+        return sc.gammainc(a, [0, np.inf]), sc.betainc(a, a, [0, 1]), sc.stdtr(a, [-np.inf, np.inf])
+
+    assert_allclose(ft.jacfwd(ends)(3.0), 0, atol=1e-300)
+
+
 def test_xlogy_has_its_mixed_derivative_at_a_zero_weight():
     hessian = ft.hessian(lambda v: sc.xlogy(v[0], v[1]))(np.array([0.0, 4.0]))
     assert_allclose(hessian, [[0, 0.25], [0.25, 0]])
@@ -87,7 +123,6 @@ def test_logsumexp_has_a_derivative_by_a_zero_weight():
     [
         (lambda v: sc.jv(v, 1.0), "jv by its order"),
         (lambda s: special.zeta(s), "zeta by x"),
-        (lambda a: sc.betaincinv(a, 2, 0.5), "betaincinv by a"),
         (lambda x: sc.psi(x + 1j).real, "digamma by a complex argument"),
         (lambda x: special.struve(1, x), "struve"),
         (lambda x: special.lambertw(x), "lambertw"),

@@ -17,16 +17,15 @@ SMOOTH = {
     ((-1.8, -1.2),): "gamma gammaln gammasgn psi",
     (UNIT,): "erfinv erfcinv ndtri logit",
     ((-3, 0.8),): "ellipk ellipe",
-    (POSITIVE, POSITIVE): "beta betaln poch rel_entr kl_div",
+    (POSITIVE, POSITIVE): "beta betaln poch rel_entr kl_div gammainc gammaincc",
+    (POSITIVE, UNIT): "gammaincinv gammainccinv",
+    ((2, 6), UNIT): "stdtrit",
     (ANYWHERE, POSITIVE): "xlogy xlog1py",
-    (POSITIVE, ANYWHERE): "huber pseudo_huber boxcox boxcox1p",
+    (POSITIVE, ANYWHERE): "huber pseudo_huber boxcox boxcox1p stdtr",
     ((3, 5), POSITIVE): "binom",
 }
 # Those that are differentiable by the last operand alone.
-BY_LAST = {
-    POSITIVE: "gammainc gammaincc stdtr jv yv iv kv ive kve yn kn zeta polygamma",
-    UNIT: "gammaincinv gammainccinv stdtrit",
-}
+BY_LAST = "jv yv iv kv ive kve yn kn zeta polygamma"
 HOLOMORPHIC = "erf erfc erfcx erfi wofz dawsn ndtr log_ndtr expm1 log1p exp1 expi"
 
 
@@ -47,12 +46,11 @@ def ufuncs():
             module = "scipy" if name == "softplus" else "oscipy"  # only ufuncs route themselves
             yield Sample(f"{module}.special.{name}({operands})", *single, brief=True)
     orders = integers(2, 1, within=(2, 4))
-    for domain, names in BY_LAST.items():
-        for name in names.split():
-            code = f"scipy.special.{name}(x, y)"
-            yield Sample(code, orders, floats(3, within=domain), grows=False)
+    for name in BY_LAST.split():
+        yield Sample(f"scipy.special.{name}(x, y)", orders, floats(3, within=POSITIVE), grows=False)
+    shapes = floats(2, 1, within=POSITIVE), floats(within=POSITIVE)
     for name in "betainc", "betaincc", "betaincinv":
-        yield Sample(f"scipy.special.{name}(x, 1.5, y)", orders, floats(3, within=UNIT))
+        yield Sample(f"scipy.special.{name}(x, y, z)", *shapes, floats(3, within=UNIT))
     for name in HOLOMORPHIC.split():
         code = f"scipy.special.{name}(x)"
         yield Sample(code, complexes(3, within=(0.2, 1.2)), brief=name not in ("erfcx", "wofz"))
@@ -64,7 +62,8 @@ def ufuncs():
     yield Sample("scipy.special.expit([x, 2 * x])", scalar(), brief=True)
     # No `where=`: with it, SciPy 1.17 gives wrong results itself, and can crash.
     yield Sample("oscipy.special.expit(x, out=y)", floats(3), floats(3), brief=True)
-    yield Sample("scipy.special.zeta(x)", floats(3, within=(2, 4)), smooth=False, brief=True)
+    yield Sample("oscipy.special.zeta(x)", floats(3, within=(2, 4)), smooth=False, brief=True)
+    yield Sample("oscipy.special.zeta(2.5, x)", floats(3, within=POSITIVE), brief=True)
     yield Sample("scipy.special.polygamma(0, x)", scalar(floats(within=POSITIVE)))
     yield Sample("scipy.special.gammaln(x)", complexes(2), raises=TypeError)
     # The derivative ops are reached only by differentiating.
@@ -75,6 +74,13 @@ def ufuncs():
         "ellipk": "(oscipy.special.ellipe(x) / (1 - x) - oscipy.special.ellipk(x)) / (2 * x)",
     }.items():
         code = f"ft.grad(lambda t: scipy.special.{name}(t).sum())(x)"
+        yield Sample(code, floats(3, within=(0.3, 0.7)), reference=slope, grows=False)
+    for call, slope in {
+        "gammainc(t, x)": "-np.exp(-x) * (np.log(x) + np.euler_gamma) - oscipy.special.exp1(x)",
+        "betainc(t, 1, x)": "x * np.log(x)",
+        "stdtr(t, 0 * x)": "0 * x",
+    }.items():
+        code = f"ft.grad(lambda t: scipy.special.{call}.sum())(np.ones(3))"
         yield Sample(code, floats(3, within=(0.3, 0.7)), reference=slope, grows=False)
 
 
