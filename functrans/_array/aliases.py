@@ -1,5 +1,7 @@
 """Answers questions about aliasing from metadata, whether or not there is any storage."""
 
+import collections
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -92,6 +94,50 @@ def _compare(question: Any, a: Any, b: Any, **options: Any) -> bool:
 
 def shares_memory(a: Any, b: Any) -> bool:
     return _compare(np.shares_memory, a, b)
+
+
+class Overlaps:
+    """Which of many leaves share memory. Only those whose address ranges meet are compared."""
+
+    FEW = 8  # up to here, comparing every pair is cheaper than sorting
+
+    def __init__(self, leaves: Sequence[Any]) -> None:
+        self._leaves = leaves
+        self._runs = _touching_runs(leaves) if len(leaves) > self.FEW else None
+
+    def of(self, position: int) -> list[int]:
+        """The positions of the other leaves that share memory with one, in order."""
+        leaves = self._leaves
+        near = range(len(leaves)) if self._runs is None else sorted(self._runs.get(position, ()))
+        return [p for p in near if p != position and shares_memory(leaves[position], leaves[p])]
+
+
+def _touching_runs(leaves: Sequence[Any]) -> dict[int, list[int]]:
+    """For each array, the positions in the unbroken stretch of addresses that it lies in."""
+    storages = {p: storage_of(x) for p, x in enumerate(leaves) if isinstance(x, np.ndarray)}
+    sharers = collections.Counter(storages.values())
+    plain = {storage: leaves[p] for p, storage in storages.items() if type(leaves[p]) is not Array}
+    # Two plain storages can be one buffer, so they are compared by their true addresses.
+    origins = {storage: address(x) - locate(x)[1] for storage, x in plain.items()}
+    ranges = []
+    for position, storage in storages.items():
+        if storage in origins or sharers[storage] > 1:
+            at = placement(leaves[position])
+            reaches = [(n - 1) * stride for n, stride in zip(at.shape, at.strides, strict=True)]
+            start = origins.get(storage, 0) + at.offset
+            low = start + sum(reach for reach in reaches if reach < 0)
+            high = start + sum(reach for reach in reaches if reach > 0) + leaves[position].itemsize
+            ranges.append((0 if storage in origins else storage, low, high, position))
+    runs: dict[int, list[int]] = {}
+    run: list[int] = []
+    end = None
+    for space, low, high, position in sorted(ranges):
+        if end is None or (space, low) >= end:
+            run, end = [], (space, high)
+        end = max(end, (space, high))
+        run.append(position)
+        runs[position] = run
+    return runs
 
 
 @implements(np.shares_memory)

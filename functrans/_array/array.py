@@ -20,8 +20,9 @@ import numpy as np
 from functrans._array.cell import Cell, note_layout_mattered
 from functrans._array.layout import Layout, dense
 from functrans._array.registry import call
-from functrans._core.dispatch import Level, Tensor, decide, ensure_alive, example
+from functrans._core.dispatch import Level, Tensor, current_level, decide, ensure_alive, example
 from functrans._core.errors import UnsupportedError, UntracedWriteError
+from functrans._core.isolation import process_lock
 from functrans._core.source import package_of
 from functrans._core.spec import DType, NDArray, Shape, Value
 from functrans._ops.pointwise import imag, make_complex, real, real_dtype
@@ -46,6 +47,9 @@ _MODULO = next(
     if step.argrepr == "%"
 )
 _NO_KEYWORDS: dict[str, Any] = {}
+_BASIC_KEYS = frozenset({int, slice, type(None), type(...)})
+_making_cell = process_lock()
+_several_cells = process_lock()  # only its holder may lock a second cell, so none can deadlock
 
 
 class _NoLength(TypeError, AttributeError):
@@ -73,7 +77,16 @@ def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
 class Array:
     """A traced array. It behaves as the ndarray or scalar that it stands for, or raises."""
 
-    __slots__ = ("__weakref__", "_birth", "_cell", "_kind", "_layout", "_value", "_version")
+    __slots__ = (
+        "__weakref__",
+        "_birth",
+        "_cell",
+        "_kind",
+        "_layout",
+        "_nest",
+        "_value",
+        "_version",
+    )
     __module__ = "functrans"
     __array_priority__ = 100.0
 
@@ -84,6 +97,7 @@ class Array:
         self._cell: Cell | None = None
         self._version = -1
         self._birth = Level.newest
+        self._nest = level.nest if (level := current_level.get()) else 0
 
     @property
     def shape(self) -> Shape:
@@ -214,8 +228,9 @@ class Array:
             return plain if dtype is None else plain.astype(dtype)
         # NumPy would share memory here. This copy passes for a view while neither one changes.
         plain.flags.writeable = False
-        exports = cell_of(self).root.exports
-        exports[:] = [*(export for export in exports if export() is not None), weakref.ref(plain)]
+        cell = cell_of(self).root
+        with cell.lock:
+            cell.exports = [*(x for x in cell.exports if x() is not None), weakref.ref(plain)]
         return plain
 
     def item(self, *index: Any) -> Any:
@@ -255,7 +270,12 @@ class Array:
         return call(operator.getitem, (self, key), _NO_KEYWORDS)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        call(operator.setitem, (self, key, value), _NO_KEYWORDS)
+        is_basic = _BASIC_KEYS.issuperset(map(type, key if type(key) is tuple else [key]))
+        if is_basic or self._kind in (SCALAR, WEAK):
+            call(operator.setitem, (self, key, value), _NO_KEYWORDS)
+            return
+        with _several_cells, cell_of(self).lock:  # a mask reads the rest, and writes it back
+            call(operator.setitem, (self, key, value), _NO_KEYWORDS)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
@@ -337,8 +357,12 @@ def allocate(array: Array) -> NDArray:
 
 def cell_of(array: Array) -> Cell:
     if array._cell is None:
-        array._layout, array._version = layout_of(array), 0
-        array._cell = Cell(array._value, array._layout, array._birth)
+        layout = layout_of(array)
+        cell = Cell(array._value, layout, array._birth)
+        cell.nest = array._nest
+        with _making_cell:
+            if array._cell is None:
+                array._layout, array._version, array._cell = layout, 0, cell
     return array._cell
 
 
@@ -358,8 +382,9 @@ def read(array: Array) -> Value:
     """The array's present value, which no later write will change."""
     cell = array._cell
     if cell is not None and array._version != cell.version:
-        array._value = part_of(cell.read(layout_of(array)), array._kind)
-        array._version = cell.version
+        with cell.lock:
+            array._value = part_of(cell.read(layout_of(array)), array._kind)
+            array._version = cell.version
     return array._value
 
 
@@ -385,7 +410,8 @@ def writable_cell(array: Array) -> Cell:
 def write(array: Array, new: Value) -> None:
     """Overwrite the array with a value of its dtype that broadcasts to its shape."""
     cell, layout = writable_cell(array), layout_of(array)
-    cell.write(layout, with_part(lambda: cell.read(layout), new, array._kind))
+    with cell.lock:
+        cell.write(layout, with_part(lambda: cell.read(layout), new, array._kind))
 
 
 def new_array(value: Value, order: Shape | None = None) -> Array:

@@ -3,17 +3,27 @@
 ``put`` overwrites its operand, so a cell writes in place only while it owns its value: while
 nothing else, a tape or another array included, can reach that memory. Reading most of an owned
 value shares it, and the next write pays for one copy. That keeps every access O(slice), amortised.
+
+Threads may share a cell: each access holds its lock, and takes no other cell's meanwhile.
 """
 
 import enum
 import itertools
 import math
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 
 from functrans._array.access import Access, index_arrays, plan, rebase
 from functrans._array.layout import Layout
-from functrans._core.dispatch import Op, active_levels, current_level, ensure_alive
+from functrans._core.dispatch import (
+    Level,
+    Op,
+    active_levels,
+    current_level,
+    ensure_alive,
+    levels_of_all_threads,
+)
 from functrans._core.errors import SharedWriteError
 from functrans._core.spec import NDArray, Shape, Value, filled
 from functrans._ops.memory import Key, put, slice_op, take
@@ -31,7 +41,7 @@ class Ownership(enum.Enum):
 
 def note_layout_mattered() -> None:
     """Tell any capture that its graph is right only for arguments laid out as these were."""
-    for level in active_levels():
+    for level in [*active_levels()] or levels_of_all_threads():
         level.layout_mattered = True
 
 
@@ -43,6 +53,8 @@ class Cell:
         self.layout = layout
         self.dtype = value.dtype
         self.birth = birth  # `Level.newest` when the array was made
+        self.nest = 0  # that of the level in which it was made, if any
+        self.lock = threading.RLock()
         self.storage = storage or _new_storage()
         self.ownership = Ownership.SHARED
         self.version = 0
@@ -64,68 +76,77 @@ class Cell:
         size = region.size
         if not size:
             return filled(region.shape, self.dtype)
-        access = plan(self.layout, region)
-        if access is None:
-            return take(self.value, *index_arrays(self.layout, region), **self._every_axis())
-        small = 2 * math.prod(access.box) < self.layout.size
-        if small:
-            self._adopt_base(access)
-        else:
-            self._share()
-        value = self.value
-        if access.base != self.layout:
-            value = rebase(value, self.layout, access.base)
-        return access.arrange(self.read_key(access.key) if small else _sliced(value, access.key))
+        with self.lock:
+            access = plan(self.layout, region)
+            if access is None:
+                return take(self.value, *index_arrays(self.layout, region), **self._every_axis())
+            small = 2 * math.prod(access.box) < self.layout.size
+            if small:
+                self._adopt_base(access)
+            else:
+                self._share()
+            value = self.value
+            if access.base != self.layout:
+                value = rebase(value, self.layout, access.base)
+            return access.arrange(
+                self.read_key(access.key) if small else _sliced(value, access.key)
+            )
 
     def read_key(self, key: Key) -> Value:
         """A small part of the value, which later writes leave as it is."""
-        return (slice_op if self.ownership is Ownership.SHARED else take)(self.value, key=key)
+        with self.lock:
+            return (slice_op if self.ownership is Ownership.SHARED else take)(self.value, key=key)
 
     def gather(self, region: Layout, axes: Shape, indices: Sequence[Value]) -> Value:
         """Pick along some of a region's axes. The shape of the indices leads the result."""
-        access = self._axis_for_axis(region)
-        if access is None:
-            if (leaner := _without_unit_axes(region, axes))[0] == region:
-                return take(self.read(region), *indices, key=(), axes=axes)
-            return reshape(self.gather(*leaner, indices), _picked_shape(region, axes, indices))
-        picked = take(self.value, *indices, key=access.key, axes=_through(access, axes))
-        return transpose(picked, _rest_order(access, axes, picked.ndim))
+        with self.lock:
+            access = self._axis_for_axis(region)
+            if access is None:
+                if (leaner := _without_unit_axes(region, axes))[0] == region:
+                    return take(self.read(region), *indices, key=(), axes=axes)
+                return reshape(self.gather(*leaner, indices), _picked_shape(region, axes, indices))
+            picked = take(self.value, *indices, key=access.key, axes=_through(access, axes))
+            return transpose(picked, _rest_order(access, axes, picked.ndim))
 
     def write(self, region: Layout, new: Value) -> None:
         """Overwrite a region with a value that broadcasts to it."""
         if not region.size:
             return
-        self._announce_write()
-        access = plan(self.layout, region)
-        if access is None:
-            if region.repeats_addresses():
+        with self.lock:
+            self._announce_write()
+            access = plan(self.layout, region)
+            if access is None:
+                if region.repeats_addresses():
+                    raise _self_overlap_error()
+                self._update(put, new, *index_arrays(self.layout, region), **self._every_axis())
+            elif access.distinct != access.shape:
                 raise _self_overlap_error()
-            self._update(put, new, *index_arrays(self.layout, region), **self._every_axis())
-        elif access.distinct != access.shape:
-            raise _self_overlap_error()
-        elif access.key:
-            self._adopt_base(access)
-            self._update(put, access.disarrange(new), key=access.key)
-        else:
-            self.layout, self.ownership = access.base, Ownership.SHARED
-            self.replace(broadcast(access.disarrange(ensure_alive(new)), access.base.shape))
+            elif access.key:
+                self._adopt_base(access)
+                self._update(put, access.disarrange(new), key=access.key)
+            else:
+                self.layout, self.ownership = access.base, Ownership.SHARED
+                self.replace(broadcast(access.disarrange(ensure_alive(new)), access.base.shape))
 
     def scatter(
         self, op: Op, region: Layout, axes: Shape, indices: Sequence[Value], new: Value
     ) -> None:
         """``put`` or ``add_at`` a value, shaped as ``gather`` would give it or a scalar."""
-        self._announce_write()
-        access = self._axis_for_axis(region)
-        if access is None:
-            if (leaner := _without_unit_axes(region, axes))[0] == region:
-                self.write(region, op(copy(self.read(region)), new, *indices, key=(), axes=axes))
-            else:
-                new = reshape(new, _picked_shape(*leaner, indices)) if new.shape else new
-                self.scatter(op, *leaner, indices, new)
-            return
-        if new.shape:
-            new = transpose(new, inverse_permutation(_rest_order(access, axes, new.ndim)))
-        self._update(op, new, *indices, key=access.key, axes=_through(access, axes))
+        with self.lock:
+            self._announce_write()
+            access = self._axis_for_axis(region)
+            if access is None:
+                if (leaner := _without_unit_axes(region, axes))[0] == region:
+                    self.write(
+                        region, op(copy(self.read(region)), new, *indices, key=(), axes=axes)
+                    )
+                else:
+                    new = reshape(new, _picked_shape(*leaner, indices)) if new.shape else new
+                    self.scatter(op, *leaner, indices, new)
+                return
+            if new.shape:
+                new = transpose(new, inverse_permutation(_rest_order(access, axes, new.ndim)))
+            self._update(op, new, *indices, key=access.key, axes=_through(access, axes))
 
     def _every_axis(self) -> dict[str, Shape]:
         return {"key": (), "axes": tuple(range(len(self.layout.shape)))}
@@ -153,10 +174,17 @@ class Cell:
             self.value, self.ownership = copy(self.value), Ownership.OWNED
         self.replace(op(self.value, *operands, **place))
 
+    def _levels_around_write(self) -> list[Level]:
+        own = list(active_levels())
+        if own and own[0].nest == self.nest:
+            return own
+        # This is a worker thread, which any level in the array's own nest may have started.
+        return own + [level for level in levels_of_all_threads() if level.nest == self.nest]
+
     def _announce_write(self) -> None:
         level = current_level.get()
-        if level is not None and self.birth < level.number:
-            for level in active_levels():
+        if level is None or level.nest != self.nest or self.birth < level.number:
+            for level in self._levels_around_write():
                 if self.birth < level.number:
                     level.captured_write(self)
         if self.exports:
@@ -184,6 +212,7 @@ class PickedCell(Cell):
         self.choices = region.select(axes)  # the axes that the integers move along
         self.layout = region.select([axis for axis in range(len(region.shape)) if axis not in axes])
         self.dtype, self.birth, self.storage = parent.dtype, parent.birth, parent.storage
+        self.lock = parent.lock
 
     @property
     def root(self) -> Cell:

@@ -3,11 +3,8 @@
 Each rule captures the transformed program once, compiles that, and calls it.
 """
 
-import contextlib
-import functools
-import gc
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from typing import Any, Protocol
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
@@ -21,6 +18,20 @@ from functrans._transforms.batching import BatchedTensor, BatchLevel
 from functrans._transforms.boundary import Exit
 from functrans._transforms.forward import DualLevel
 from functrans._transforms.tape import GradLevel, GradTensor
+
+MAX_DERIVED = 32  # transformed forms of one program, such as one for each batch size
+
+Item = TypeVar("Item")
+
+
+def with_entry(cache: dict[Any, Item], key: Any, item: Item, limit: int) -> dict[Any, Item]:
+    """A copy of a cache, less its oldest entry if full. Replacing it whole needs no lock."""
+    cache = cache.copy()
+    cache.pop(key, None)
+    cache[key] = item
+    if len(cache) > limit:
+        del cache[next(iter(cache))]
+    return cache
 
 
 class Backend(Protocol):
@@ -36,69 +47,56 @@ class Executable:
         self.program = without_dead_code(program)
         self._backend_name = backend
         self._derived: dict[Hashable, Executable] = {}
+        self._prepared: tuple[Program, Backend | None] | None = None
 
-    @functools.cached_property
-    def _optimised(self) -> Program:
-        return optimise(self.program)
+    def _prepare(self) -> tuple[Program, Backend | None]:
+        # Not a cached_property, whose lock a fork could copy while another thread compiles.
+        optimised, backend = optimise(self.program), None
+        if self._backend_name != "numpy":
+            from functrans._compile.native.compiled import NativeProgram  # loads LLVM
 
-    @functools.cached_property
-    def _backend(self) -> Backend | None:
-        if self._backend_name == "numpy":
-            return None
-        from functrans._compile.native.compiled import NativeProgram  # loads LLVM
-
-        with _collector_paused():
-            return NativeProgram(self._optimised)
+            backend = NativeProgram(optimised)
+        self._prepared = optimised, backend
+        return self._prepared
 
     def run(self, *arguments: Value) -> tuple[Value, ...]:
         """The outputs, each a new array in C order."""
+        optimised, backend = self._prepared or self._prepare()
         outputs = None
-        if self._backend is not None and _ERROR_STATES.issuperset(np.geterr().values()):
-            outputs = self._backend.run(arguments)
+        if backend is not None and _ERROR_STATES.issuperset(np.geterr().values()):
+            outputs = backend.run(arguments)
         if outputs is None:
-            outputs = self._run_on_numpy(*arguments)
+            outputs = _run_on_numpy(optimised, arguments)
         if hooks.watchers and (checker := hooks.checker.get()):
             checker.compare(self.program, arguments, outputs)
         return tuple(outputs)
 
-    def _run_on_numpy(self, *arguments: Value) -> list[Value]:
-        quiet: Any = {kind: "ignore" for kind, action in np.geterr().items() if action == "warn"}
-        with np.errstate(**quiet):  # as silent as machine code is
-            outputs = self._optimised.run(*arguments)
-        leave = Exit(arguments)
-        return [leave.own(x) for x in outputs]
-
     def explain(self) -> list[str]:
-        traced, kept = len(self.program.nodes), len(self._optimised.nodes)
+        optimised, backend = self._prepared or self._prepare()
+        traced, kept = len(self.program.nodes), len(optimised.nodes)
         head = f"{self._backend_name} backend: {traced} ops traced, {kept} after optimisation"
-        return [
-            head,
-            *(self._backend.explain() if self._backend else ["every op runs its NumPy kernel"]),
-        ]
+        return [head, *(backend.explain() if backend else ["every op runs its NumPy kernel"])]
 
     def derive(
         self, key: Hashable, function: Callable[..., list[Value]], *operands: Value
     ) -> Value:
         """Call the compiled form of a function, which ``key`` identifies, of this program."""
-        if key not in self._derived:
-            self._derived[key] = Executable(capture(function, *operands), self._backend_name)
-        return call(*operands, executable=self._derived[key])
+        if (derived := self._derived.get(key)) is None:
+            derived = Executable(capture(function, *operands), self._backend_name)
+            self._derived = with_entry(self._derived, key, derived, MAX_DERIVED)
+        return call(*operands, executable=derived)
 
 
 # Machine code cannot report floating-point errors, so any other setting makes NumPy run.
 _ERROR_STATES = frozenset({"ignore", "warn"})
 
 
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Compiling makes many objects and no cycles, so collecting would only slow it by a third."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
+def _run_on_numpy(program: Program, arguments: Sequence[Value]) -> list[Value]:
+    quiet: Any = {kind: "ignore" for kind, action in np.geterr().items() if action == "warn"}
+    with np.errstate(**quiet):  # as silent as machine code is
+        outputs = program.run(*arguments)
+    leave = Exit(arguments)
+    return [leave.own(x) for x in outputs]
 
 
 def _present(values: Sequence[Value | None]) -> tuple[tuple[bool, ...], list[Value]]:

@@ -1,18 +1,20 @@
 """``jit``: finds a compiled variant whose assumptions hold for a call, or makes one."""
 
+import contextvars
 import functools
-import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
 from functrans._array.array import Array
-from functrans._compile.executable import Executable, call
+from functrans._compile.executable import Executable, call, with_entry
+from functrans._compile.retracing import Retracing
 from functrans._compile.signature import StaticArguments, leaf_key
 from functrans._core import pytree
 from functrans._core.dispatch import active_levels, current_level
 from functrans._core.errors import ArgumentError, UnsupportedError
-from functrans._graph.graph import Trace
+from functrans._core.isolation import isolated
+from functrans._graph.graph import MAX_NODES, Trace, node_limit
 from functrans._graph.proxy import CaptureLevel, GuardFailure
 from functrans._transforms.boundary import Exit, operand_value
 from functrans._transforms.functionalize import functionalize
@@ -26,8 +28,15 @@ MAX_PATHS = 16  # per signature; beyond it, calls that no variant fits run eager
 class Variant:
     """One trace of a function, compiled."""
 
-    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any, backend: str) -> None:
-        self.trace = Trace("jit", function, args, kwargs)
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        args: Any,
+        kwargs: Any,
+        backend: str,
+        max_nodes: int = MAX_NODES,
+    ) -> None:
+        self.trace = Trace("jit", function, args, kwargs, max_nodes=max_nodes)
         self.executable = Executable(self.trace.program, backend)
         del self.trace.program
 
@@ -72,10 +81,13 @@ class Compiled(Transformed):
             function, options["static_argnums"], options["static_argnames"]
         )
         self._variants: dict[Hashable, tuple[Variant, ...]] = {}
-        self._lock = threading.Lock()
+        self._retracing = Retracing()
         self._warned = False
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return contextvars.copy_context().run(self._call, args, kwargs)  # `isolated`, but quicker
+
+    def _call(self, args: Any, kwargs: Any) -> Any:
         function, args, kwargs, leaves, key = self._identify(args, kwargs)
         if current_level.get() is not None and any(
             type(x) is CaptureLevel for x in active_levels()
@@ -101,15 +113,14 @@ class Compiled(Transformed):
         except GuardFailure:  # a branch so close that the order of a sum decides it
             return variant.run(leaves, replay=True)
 
+    @isolated
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """How a call with these arguments runs, and which ops are left to NumPy's kernels.
 
         It traces and compiles, but runs nothing. A ``Spec`` may stand in for any array.
         """
         function, args, kwargs, _, _ = self._identify(args, kwargs)
-        return "\n".join(
-            Variant(function, args, kwargs, self._options["backend"]).executable.explain()
-        )
+        return "\n".join(self._trace(function, args, kwargs).executable.explain())
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
@@ -125,16 +136,20 @@ class Compiled(Transformed):
         leaves, structure = pytree.flatten((args, kwargs))
         return function, args, kwargs, leaves, (structure, fixed, *map(leaf_key, leaves))
 
+    def _trace(self, function: Any, args: Any, kwargs: Any) -> Variant:
+        return Variant(function, args, kwargs, self._options["backend"], self._options["max_nodes"])
+
     def _compile(
         self, function: Any, args: Any, kwargs: Any, key: Hashable, paths: list[Variant]
     ) -> Variant:
-        variant = Variant(function, args, kwargs, self._options["backend"])
+        variant = self._trace(function, args, kwargs)
         if variant.trace.is_reusable:
-            with self._lock:
-                self._variants.pop(key, None)
-                self._variants[key] = (variant, *paths)
-                if len(self._variants) > MAX_SIGNATURES:
-                    del self._variants[next(iter(self._variants))]
+            earlier = self._variants.get(key)
+            self._variants = with_entry(self._variants, key, (variant, *paths), MAX_SIGNATURES)
+            if not paths:  # a new branch has a limit and a warning of its own
+                changed = earlier[0].trace.state.changed() if earlier else []
+                if reason := self._retracing.note(key, changed):
+                    warnings.warn(f"{self!r} {reason}", RuntimeWarning, stacklevel=4)
         return variant
 
     def _warn_of_paths(self) -> None:
@@ -145,7 +160,7 @@ class Compiled(Transformed):
                 "sizes that depend on values, so it now runs new ones eagerly. "
                 "Use np.where in place of the branches to keep it compiled.",
                 RuntimeWarning,
-                stacklevel=3,
+                stacklevel=4,
             )
 
 
@@ -155,11 +170,13 @@ def jit(
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
     backend: str = "auto",
+    max_nodes: int = MAX_NODES,
 ) -> Compiled:
     """Compile ``f`` at its first call, and again whenever what it assumed no longer holds.
 
     Arrays and numbers are traced. Static arguments, and every other leaf, are part of the program.
     ``backend`` is ``"native"`` (machine code, which ``"auto"`` chooses) or ``"numpy"``.
+    Tracing raises ``LimitError`` rather than record more than ``max_nodes`` ops.
     """
     if backend == "xla":
         raise UnsupportedError("jit has no XLA backend.", 'Use backend="native" or "numpy".')
@@ -173,5 +190,6 @@ def jit(
         if isinstance(static_argnames, str)
         else tuple(static_argnames),
         "backend": "native" if backend == "auto" else backend,
+        "max_nodes": node_limit(max_nodes),
     }
     return Compiled(_run_jit, f, options)

@@ -7,8 +7,9 @@ result. The rules are written in ops, so they dispatch again, to strictly lower 
 from __future__ import annotations
 
 import enum
-import itertools
+import functools
 import math
+import weakref
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from typing import Any, Self, TypeAlias
 
 from functrans._core import hooks
 from functrans._core.errors import EscapedValueError
+from functrans._core.isolation import process_lock
 from functrans._core.spec import DType, NDArray, Shape, Value
 
 # Given the sizes of the enclosing batches, it draws an array with those as leading axes.
@@ -90,30 +92,36 @@ class Op:
 
 
 current_level: ContextVar[Level | None] = ContextVar("functrans level", default=None)
+_clock = process_lock()
+_entered: dict[int, weakref.ref[Level]] = {}  # by every thread; weakly, as an exit may be skipped
 
 
 class Level:
     """One call of a transform. Used as a context manager, it is alive inside and dead after."""
 
-    _numbers = itertools.count(1)
     newest = 0  # the last number given out: a clock that tells which levels an array predates
     repeats_draws = False  # whether a draw made once inside would be used where many are meant
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self.number = Level.newest = next(Level._numbers)
+        with _clock:
+            self.number = Level.newest = Level.newest + 1
         self.parent = current_level.get()
+        # The number of the outermost level around this one.
+        self.nest: int = self.parent.nest if self.parent and self.parent.alive else self.number
         self.alive = False
         self.layout_mattered = False
         self.hidden_refusal: Exception | None = None
 
     def __enter__(self) -> Self:
         self.alive = True
+        _entered[self.number] = weakref.ref(self, functools.partial(_entered.pop, self.number))
         current_level.set(self)
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.alive = False
+        _entered.pop(self.number, None)
         current_level.set(self.parent)
 
     def owns(self, value: Value) -> bool:
@@ -149,6 +157,15 @@ def active_levels() -> Iterator[Level]:
         if level.alive:  # a task can outlive the transform that started it
             yield level
         level = level.parent
+
+
+def levels_of_all_threads() -> list[Level]:
+    """What a worker may be inside: a thread does not inherit the levels of its starter."""
+    return [level for entry in _entered.copy().values() if (level := entry()) and level.alive]
+
+
+def any_thread_inside_transform() -> bool:
+    return bool(_entered)
 
 
 def inside_transform() -> bool:

@@ -63,6 +63,10 @@ class GraphMismatchError(FuncTransError):
     """A graph was called with input that breaks what it assumed while tracing."""
 
 
+class LimitError(FuncTransError):
+    """A pytree, a graph or a Jacobian is larger than a stated limit."""
+
+
 class GradcheckError(FuncTransError):
     """A derivative disagrees with finite differences, or with itself."""
 

@@ -2,18 +2,18 @@
 
 import contextlib
 import dataclasses
-import threading
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
 
 import optree
 
-from functrans._core.errors import ArgumentError
+from functrans._core.errors import ArgumentError, LimitError
+from functrans._core.isolation import process_lock
 
 TreeDef: TypeAlias = optree.PyTreeSpec
 
 _NAMESPACE = "functrans"
-_registering = threading.RLock()
+_registering = process_lock()
 _leaf_types: set[type] = set()
 
 # optree offers this setting only as a context. It covers our namespace alone, and stays open.
@@ -66,7 +66,16 @@ def _register_dataclass(cls: type) -> None:
 def flatten(tree: Any) -> tuple[list[Any], TreeDef]:
     """The leaves of a pytree, in order, and its structure."""
     while True:
-        found, structure = optree.tree_flatten(tree, namespace=_NAMESPACE)
+        try:
+            found, structure = optree.tree_flatten(tree, namespace=_NAMESPACE)
+        except RecursionError as error:
+            if "flatten" not in str(error):  # Python's own stack ran out, and not optree's
+                raise
+            raise LimitError(
+                "a pytree contains itself, or is nested deeper than the limit of "
+                f"{optree.MAX_RECURSION_DEPTH} containers.",
+                "Remove the reference back to a parent, or keep a long chain in one flat list.",
+            ) from None
         if _leaf_types.issuperset(map(type, found)):
             return found, structure
         for cls in set(map(type, found)):
@@ -92,7 +101,8 @@ def leaves_like(structure: TreeDef, tree: Any, what: str) -> list[Any]:
         return list(structure.flatten_up_to(tree))
     except ValueError as error:
         raise ArgumentError(
-            f"the structure of {what} is {flatten(tree)[1]}, where {structure} was expected.",
+            f"the structure of {what} is {brief(flatten(tree)[1])}, "
+            f"where {brief(structure)} was expected.",
             "Use the same containers, of the same lengths and with the same keys.",
         ) from error
 
@@ -106,22 +116,29 @@ def map_leaves(function: Callable[..., Any], tree: Any, *rest: Any) -> Any:
 
 def spread(prefix: Any, structure: TreeDef, what: str) -> list[Any]:
     """One entry of ``prefix`` for each leaf of ``structure``. In a prefix, None is a leaf."""
-
-    def entries(outline: Any, part: TreeDef) -> list[Any]:
-        if outline is None or flatten(outline)[1].is_leaf():
-            return [outline] * part.num_leaves
-        if (top := part.one_level()) is None:
-            raise ValueError("a container stands where there is a leaf")
-        pairs = zip(top.flatten_up_to(outline), part.children(), strict=True)
-        return [entry for pair in pairs for entry in entries(*pair)]
-
+    entries: list[Any] = []
+    pending = [(prefix, structure)]
     try:
-        return entries(prefix, structure)
+        while pending:
+            outline, part = pending.pop()
+            if outline is None or flatten(outline)[1].is_leaf():
+                entries += [outline] * part.num_leaves
+            elif (top := part.one_level()) is None:
+                raise ValueError("a container stands where there is a leaf")
+            else:
+                pending += [*zip(top.flatten_up_to(outline), part.children(), strict=True)][::-1]
     except ValueError as error:
         raise ArgumentError(
-            f"{what} is {prefix!r}, which does not fit the structure {structure}.",
+            f"{what} is {brief(prefix)}, which does not fit the structure {brief(structure)}.",
             "Give one integer or None for everything, or one for each item of a container.",
         ) from error
+    return entries
+
+
+def brief(tree: Any) -> str:
+    """A pytree or a structure as an error shows it, however many leaves it has."""
+    text = repr(tree)
+    return text if len(text) <= 400 else f"{text[:200]} ... {text[-200:]}"
 
 
 def classes_and_statics(structure: TreeDef) -> list[Any]:
@@ -134,6 +151,12 @@ def classes_and_statics(structure: TreeDef) -> list[Any]:
 
     structure.walk([None] * structure.num_leaves, note)
     return found
+
+
+def argument_name(structure: TreeDef, position: int) -> str:
+    """An expression for one leaf of ``(args, kwargs)``."""
+    groups = zip(structure.children(), ("args", "kwargs"), strict=True)
+    return [name for group, root in groups for name in leaf_names(group, root)][position]
 
 
 def leaf_names(structure: TreeDef, root: str) -> list[str]:

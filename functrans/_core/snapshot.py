@@ -1,5 +1,6 @@
 """Frozen copies of plain ndarrays, which their owner may overwrite at any time."""
 
+import functools
 import weakref
 from typing import Any
 
@@ -9,7 +10,8 @@ from functrans._core.spec import NDArray
 
 SMALL_BYTES = 2048  # up to here, a copy is cheaper than looking for an earlier one
 
-_snapshots: weakref.WeakValueDictionary[Any, NDArray] = weakref.WeakValueDictionary()
+# Not a WeakValueDictionary, whose callback is Python code and so can swallow an interrupt.
+_snapshots: dict[Any, weakref.ref[NDArray]] = {}
 
 
 def address(array: NDArray) -> int:
@@ -58,9 +60,10 @@ def snapshot(array: NDArray) -> NDArray:
         if distinct.size < array.size:
             return np.broadcast_to(_frozen_copy(distinct), array.shape)
     place = address(array), array.shape, array.strides
-    earlier = _snapshots.get(place)
+    earlier = entry() if (entry := _snapshots.get(place)) else None
     if earlier is None or not same_bits(earlier, array):
-        earlier = _snapshots[place] = _frozen_copy(array)
+        earlier = _frozen_copy(array)
+        _snapshots[place] = weakref.ref(earlier, functools.partial(_snapshots.pop, place))
     return earlier
 
 

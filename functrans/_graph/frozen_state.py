@@ -1,9 +1,7 @@
 """The captured Python state that a graph has frozen, and whether it still holds."""
 
-import contextlib
 import functools
 import operator
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -58,35 +56,47 @@ class FrozenState:
                 return False
         return True
 
-    def _restore(self) -> list[str]:
-        """Undo every change, and name what had changed."""
-        changed = []
+    def changed(self) -> list[str]:
+        """The names of what no longer holds."""
+        return [
+            *(slot.name for slot in self._slots if not _same(slot.get(), slot.value)),
+            *(name for name, c, items in self._containers if not _all_same(_items(c), items)),
+            *(name for name, a, content in self._arrays if not same_bits(np.asarray(a), content)),
+        ]
+
+    def restore(self) -> None:
         for slot in self._slots:
             if not _same(slot.get(), slot.value):
                 slot.set(slot.value)
-                changed.append(slot.name)
-        for name, container, before in self._containers:
+        for _, container, before in self._containers:
             if not _all_same(_items(container), before):
                 _refill(container, before)
-                changed.append(name)
-        for name, array, content in self._arrays:
-            if not same_bits(np.asarray(array), content):
-                if array.shape == content.shape and array.flags.writeable:
-                    array[...] = content
-                changed.append(name)
-        return changed
+        for _, array, content in self._arrays:
+            is_restorable = array.shape == content.shape and array.flags.writeable
+            if is_restorable and not same_bits(np.asarray(array), content):
+                array[...] = content
 
-    @contextlib.contextmanager
-    def unchanged(self, transform: str) -> Iterator[None]:
-        """Refuse, and undo, any change that the block makes."""
-        try:
-            yield
-        finally:
-            changed = self._restore()
-        if changed:
+    def unchanged(self, transform: str) -> "_Unchanged":
+        """Refuse, and undo, any change that a block makes."""
+        return _Unchanged(self, transform)
+
+
+class _Unchanged:
+    # Not a generator: one that an interrupt abandoned would undo later changes when collected.
+
+    def __init__(self, state: FrozenState, transform: str) -> None:
+        self._state, self._transform = state, transform
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, error: type[BaseException] | None, *details: object) -> None:
+        if changed := self._state.changed():
+            self._state.restore()
+        if changed and error is None:
             raise CapturedStateError(
-                f"tracing changed {changed[0]}, which {transform} could not repeat on later calls. "
-                "The change has been undone.",
+                f"tracing changed {changed[0]}, which {self._transform} could not repeat on later "
+                "calls. The change has been undone.",
                 "Pass that state as an argument, and update it in place or return the new value.",
             )
 

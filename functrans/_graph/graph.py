@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.aliases import placement
+from functrans._array.aliases import Overlaps, placement
 from functrans._array.array import WEAK, Array, byte_strides, is_traced
 from functrans._array.layout import dense
 from functrans._array.operands import supported, value_of
@@ -26,11 +26,19 @@ from functrans._transforms.boundary import (
     is_numeric,
     kind_of,
     operand_value,
-    overlapping,
+    overlapping_any,
 )
 from functrans._transforms.outcome import Constant, Outcome
 from functrans._transforms.randomness import draw, no_plain_draws
 from functrans._transforms.transformed import Transformed
+
+MAX_NODES = 1_000_000
+
+
+def node_limit(max_nodes: Any) -> int:
+    if not (hasattr(max_nodes, "__index__") and max_nodes > 0):
+        raise ArgumentError(f"max_nodes is {max_nodes!r}.", "Give a positive integer.")
+    return int(max_nodes)
 
 
 def is_input(leaf: Any) -> bool:
@@ -42,9 +50,11 @@ def is_input(leaf: Any) -> bool:
 
 def overlaps(leaves: Sequence[Any], positions: Sequence[int]) -> list[Any]:
     """How the leaves at some positions overlap the others."""
-    found = []
+    if not positions:
+        return []
+    found, index = [], Overlaps(leaves)
     for position in positions:
-        for other in overlapping(leaves, position):
+        for other in index.of(position):
             a, b = placement(leaves[position]), placement(leaves[other])
             together = a.storage_id == b.storage_id
             found.append((position, other, together, a.offset - b.offset, a.strides, b.strides))
@@ -72,6 +82,7 @@ class Trace:
         args: Sequence[Any],
         kwargs: Mapping[str, Any],
         readable: bool = False,
+        max_nodes: int = MAX_NODES,
     ) -> None:
         boundary = Boundary(name, args, kwargs, aliased=True)
         self.structure = boundary.structure
@@ -82,7 +93,7 @@ class Trace:
         with (
             self.state.unchanged(name),
             no_plain_draws(captures, f"{name} would repeat that draw on every call"),
-            CaptureLevel(name) as level,
+            CaptureLevel(name, max_nodes) as level,
         ):
             for position in self.positions:
                 _admit(boundary, level, position)
@@ -110,9 +121,11 @@ class Trace:
         """Whether the arguments lie in memory as they did when traced, as far as that mattered."""
         if self._strides is not None and self._strides != list(map(_strides, leaves)):
             return False
-        for position in self.outcome.writes:
-            leaf = leaves[position]
-            if not entry_layout(leaf).is_nested() or overlapping([leaf, *self._captured_arrays], 0):
+        if self.outcome.writes:
+            written = [leaves[position] for position in self.outcome.writes]
+            if not all(entry_layout(leaf).is_nested() for leaf in written):
+                return False
+            if overlapping_any(written, self._captured_arrays):
                 return False
         return not self._watched or overlaps(leaves, self._watched) == self._overlaps
 
@@ -142,8 +155,11 @@ class Graph:
 
     __module__ = "functrans"
 
-    def __init__(self, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
-        self._trace = trace = Trace("make_fx", function, args, kwargs, readable=True)
+    def __init__(
+        self, function: Callable[..., Any], args: Any, kwargs: Any, max_nodes: int = MAX_NODES
+    ) -> None:
+        trace = Trace("make_fx", function, args, kwargs, readable=True, max_nodes=max_nodes)
+        self._trace = trace
         self._program = without_dead_code(trace.program)
         del trace.state, trace.program
         leaves = pytree.leaves((args, kwargs))
@@ -154,7 +170,8 @@ class Graph:
         trace = self._trace
         leaves, structure = pytree.flatten((args, kwargs))
         if structure != trace.structure:
-            raise _mismatch(f"its arguments had the structure {trace.structure}, not {structure}")
+            then, now = pytree.brief(trace.structure), pytree.brief(structure)
+            raise _mismatch(f"its arguments had the structure {then}, not {now}")
         for position, traced in self._static.items():
             given = leaves[position]
             if given is not traced and (
@@ -192,9 +209,8 @@ class Graph:
 
     def __str__(self) -> str:
         trace, program = self._trace, self._program
-        writes = {
-            trace.positions.index(p): program.outputs[i] for p, i in trace.outcome.writes.items()
-        }
+        inputs = {position: n for n, position in enumerate(trace.positions)}
+        writes = {inputs[p]: program.outputs[i] for p, i in trace.outcome.writes.items()}
 
         def returned(name_of: Callable[[Any], str]) -> str:
             shown = iter(program.outputs[trace.result_count :])
@@ -220,13 +236,14 @@ def _mismatch(difference: str) -> GraphMismatchError:
     )
 
 
-def _run_make_fx(function: Any, args: Any, kwargs: Any) -> Graph:
-    return Graph(function, args, kwargs)
+def _run_make_fx(function: Any, args: Any, kwargs: Any, max_nodes: int) -> Graph:
+    return Graph(function, args, kwargs, max_nodes)
 
 
-def make_fx(f: Callable[..., Any]) -> Callable[..., Graph]:
+def make_fx(f: Callable[..., Any], *, max_nodes: int = MAX_NODES) -> Callable[..., Graph]:
     """A function that traces ``f`` on its arguments and returns the ``Graph``.
 
     A ``Spec`` may stand in for any array. Tracing writes to no argument; calling the graph does.
+    It raises ``LimitError`` rather than record more than ``max_nodes`` ops.
     """
-    return Transformed(_run_make_fx, f, {})
+    return Transformed(_run_make_fx, f, {"max_nodes": node_limit(max_nodes)})

@@ -1,6 +1,8 @@
 """The capturing interpreter. Its tensors have no storage: an op on them only adds a node."""
 
 import functools
+import math
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,7 +19,12 @@ from functrans._core.dispatch import (
     ensure_alive,
     example,
 )
-from functrans._core.errors import GraphMismatchError, SharedWriteError, ValueDependenceError
+from functrans._core.errors import (
+    GraphMismatchError,
+    LimitError,
+    SharedWriteError,
+    ValueDependenceError,
+)
 from functrans._core.snapshot import SMALL_BYTES, same_bits, snapshot, without_repeats
 from functrans._core.source import user_line
 from functrans._core.spec import NDArray, Value, describe, filled
@@ -58,8 +65,9 @@ class ProxyTensor(Tensor):
 class CaptureLevel(Level):
     repeats_draws = True
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, max_nodes: float = math.inf) -> None:
         super().__init__(name)
+        self._max_nodes = max_nodes
         self.inputs: list[Var] = []
         self.nodes: list[Node] = []
         self.known: dict[Var, Value] = {}  # real values, worked out only when Python needs one
@@ -68,6 +76,7 @@ class CaptureLevel(Level):
         self._take_back_draws: Callable[[], None] | None = None
         self._assumed: dict[Var, Value] = {}  # integers that a guard has made constants
         self._evaluated = 0
+        self._evaluating = threading.RLock()  # a node that consumes its operand must run only once
         self._constants: dict[Any, Value] = {}
 
     def input(self, like: Any, real: Value | None = None) -> ProxyTensor:
@@ -92,6 +101,12 @@ class CaptureLevel(Level):
     def _record(
         self, op: Op, atoms: list[Any], params: dict[str, Any], specs: Sequence[Any]
     ) -> list[ProxyTensor]:
+        if len(self.nodes) >= self._max_nodes:
+            raise LimitError(
+                f"the graph has passed the limit of max_nodes={self._max_nodes:,} ops. "
+                "Python loops are unrolled.",
+                f"Apply {self.name} to the loop's body alone, or pass it a larger max_nodes.",
+            )
         results = tuple([Var(spec.shape, spec.dtype) for spec in specs])
         self.nodes.append(Node(op, tuple(atoms), params, results, user_line()))
         return [ProxyTensor(self, variable) for variable in results]
@@ -121,7 +136,7 @@ class CaptureLevel(Level):
 
     def evaluate(self) -> None:
         """Work out the real values of all variables so far, where the inputs have any."""
-        with np.errstate(all="ignore"):
+        with self._evaluating, np.errstate(all="ignore"):
             for node in self.nodes[self._evaluated :]:
                 self._evaluated += 1
                 if all(variable in self.known for variable in node.variables):

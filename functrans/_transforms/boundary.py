@@ -4,15 +4,17 @@ Each array argument gets a cell of its own, so the function never writes to the 
 Its writes are copied out once it has returned, and so not at all if it raises.
 """
 
+import collections
 import functools
 import itertools
 import operator
+import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from functrans._array.aliases import locate, shares_memory, storage_of
+from functrans._array.aliases import Overlaps, locate, storage_of
 from functrans._array.array import (
     ARRAY,
     SCALAR,
@@ -30,7 +32,14 @@ from functrans._array.layout import Layout, dense, layout_of_ndarray
 from functrans._array.operands import NUMBERS, plain, value_of
 from functrans._core import pytree
 from functrans._core.captures import Captures
-from functrans._core.dispatch import Level, Tensor, ensure_alive, inside_transform
+from functrans._core.dispatch import (
+    Level,
+    Tensor,
+    any_thread_inside_transform,
+    current_level,
+    ensure_alive,
+    inside_transform,
+)
 from functrans._core.errors import (
     ArgumentError,
     CapturedStateError,
@@ -77,7 +86,7 @@ def entry_value(leaf: Any) -> Value:
 
 def operand_value(leaf: Any) -> Value:
     """A leaf's value for ops to use. A tape may keep it, so under a transform it is a snapshot."""
-    if type(leaf) is not Array and isinstance(leaf, np.ndarray) and inside_transform():
+    if type(leaf) is not Array and isinstance(leaf, np.ndarray) and any_thread_inside_transform():
         return value_of(leaf)
     return entry_value(leaf)
 
@@ -120,10 +129,11 @@ class Boundary:
         self.spans = list(itertools.starmap(range, itertools.pairwise(ends)))
         self.admitted: dict[int, Admitted] = {}
         self._inner = list(self.leaves)
+        self._overlaps: Overlaps | None = None
+        self._lock = threading.RLock()  # one for all of its cells, because they may merge
 
     def leaf_name(self, position: int) -> str:
-        groups = zip(self.structure.children(), ("args", "kwargs"), strict=True)
-        return [name for group, root in groups for name in pytree.leaf_names(group, root)][position]
+        return pytree.argument_name(self.structure, position)
 
     def admit(
         self, position: int, value: Value, layout: Layout | None = None, refusal: str = ""
@@ -137,6 +147,7 @@ class Boundary:
             return
         layout = (layout or entry_layout(source)).addressable()
         cell = Cell(value, layout, Level.newest, storage_of(source) if is_array(source) else 0)
+        cell.lock, cell.nest = self._lock, level.nest if (level := current_level.get()) else 0
         if type(value) is np.ndarray and type(source) is not Array and not is_frozen(value):
             cell.ownership = Ownership.BORROWED
         cell.before_first_write = functools.partial(self._first_write, position, refusal)
@@ -191,7 +202,8 @@ class Boundary:
         }
 
     def overlapping(self, position: int) -> list[int]:
-        return overlapping(self.leaves, position)
+        self._overlaps = self._overlaps or Overlaps(self.leaves)
+        return self._overlaps.of(position)
 
     def _first_write(self, position: int, refusal: str) -> None:
         if refusal:
@@ -229,6 +241,7 @@ class Boundary:
         first = group[0].cell
         whole = Layout(low, (high - low,), (1,))
         merged = Cell(np.zeros(high - low, first.dtype), whole, first.birth, first.storage)
+        merged.lock, merged.nest = first.lock, first.nest
         for cell, layout, _ in group:
             merged.write(layout, cell.read(layout))
             merged.layout_chose_aliasing |= cell.layout_chose_aliasing
@@ -257,9 +270,8 @@ class Boundary:
         if written and not shared:
             found = self.captures(function)
             reachable = [*found.traced, *(array for _, array in found.arrays)]
-            shared = [
-                p for p in written if any(shares_memory(self.leaves[p], x) for x in reachable)
-            ]
+            targets = [self.leaves[p] for p in written]
+            shared = [written[n] for n in overlapping_any(targets, reachable)]
         if shared:
             raise SharedWriteError(
                 f"{self.leaf_name(shared[0])} was written to, and the function also reaches its "
@@ -270,11 +282,15 @@ class Boundary:
 
 def overlapping(leaves: Sequence[Any], position: int) -> list[int]:
     """The positions of the other leaves that share memory with one."""
-    return [
-        other
-        for other, leaf in enumerate(leaves)
-        if other != position and shares_memory(leaves[position], leaf)
-    ]
+    return Overlaps(leaves).of(position)
+
+
+def overlapping_any(leaves: Sequence[Any], others: Sequence[Any]) -> list[int]:
+    """The positions of the leaves that share memory with any of the others."""
+    if not others:
+        return []
+    overlaps, count = Overlaps([*leaves, *others]), len(leaves)
+    return [p for p in range(count) if any(other >= count for other in overlaps.of(p))]
 
 
 class Exit:
@@ -313,11 +329,14 @@ class Exit:
                     "that is a plain NumPy array, which cannot hold it.",
                     "Make that array with functrans.numpy, or pass it to the outer transform.",
                 )
+        assignments = []
         for position, value in zip(writes, values, strict=True):
             if type(leaves[position]) is Array:
                 write(leaves[position], value)
             else:
-                leaves[position][...] = value
+                assignments.append((leaves[position], ..., value))
+        # Python handles no signal inside a loop that runs in C, so all of these land or none.
+        collections.deque(itertools.starmap(operator.setitem, assignments), maxlen=0)
 
     def _detach(self, value: NDArray) -> NDArray:
         return value.copy() if locate(value)[0] in self._taken else value

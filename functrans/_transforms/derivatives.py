@@ -41,7 +41,8 @@ class DerivativeLevel(Level):
         super().__exit__(*exception)
         while self._outer_cells:
             cell = self._outer_cells.pop()
-            cell.replace(self.unwrap(cell.value))
+            with cell.lock:
+                cell.replace(self.unwrap(cell.value))
 
 
 class Variables:

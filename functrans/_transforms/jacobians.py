@@ -1,15 +1,17 @@
 """Jacobians and Hessians: one of the two modes, batched over a basis."""
 
 import contextlib
+import functools
 import itertools
 import math
+import os
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from functrans._array.array import ARRAY, SCALAR
-from functrans._core.errors import ArgumentError, OutputError
+from functrans._core.errors import ArgumentError, LimitError, OutputError
 from functrans._core.spec import NDArray, Value
 from functrans._ops.pointwise import is_complex
 from functrans._ops.shapes import move_axis, reshape
@@ -20,6 +22,26 @@ from functrans._transforms.forward import push_forward
 from functrans._transforms.randomness import no_plain_draws
 from functrans._transforms.reverse import Recording
 from functrans._transforms.transformed import Transformed
+
+
+@functools.cache
+def _physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _require_room(what: str, count: int, row: Sequence[Value], fix: str) -> None:
+    """Refuse a matrix that cannot fit, before the system swaps or kills the process for it."""
+    needed = count * sum(math.prod(x.shape) * x.dtype.itemsize for x in row)
+    if needed > _physical_memory():
+        raise LimitError(
+            f"{what} would take {needed / 2**30:,.1f} GiB, and the limit is this machine's "
+            f"{_physical_memory() / 2**30:,.1f} GiB of physical memory.",
+            fix,
+        )
+
+
+_PRODUCTS = "Use jvp or vjp, which multiply by the Jacobian without forming it."
+_CHUNKS = "Pass a small chunk_size if the Jacobian itself would fit, or else use jvp or vjp."
 
 
 class _Basis:
@@ -33,6 +55,7 @@ class _Basis:
 
     def seeds(self, level: BatchLevel, chunk: range) -> list[Value | None]:
         """Each array's part of a chunk of the unit vectors, or None where that is all zero."""
+        _require_room(f"the basis of {level.name}", len(chunk), self._values, _CHUNKS)
         return [
             BatchedTensor(level, self._units(x, span, chunk))
             if x.dtype.kind in "fc" and span.start < chunk.stop and chunk.start < span.stop
@@ -74,6 +97,7 @@ def _run_jacrev(
             "Return its real and imaginary parts, or use jacfwd if the inputs are real.",
         )
     basis, pulled = _Basis(recording.call.values), []
+    _require_room("the Jacobian", basis.size, recording.variables.values, _PRODUCTS)
     pieces = chunks(basis.size, chunk_size)
     for chunk in pieces:
         with BatchLevel("jacrev", len(chunk)) as level:
@@ -109,6 +133,7 @@ def _run_jacfwd(
             with BatchLevel("jacfwd", len(chunk), repeats, "same", draws) as level:
                 boundary, seeds = Boundary("jacfwd", args, kwargs), basis.seeds(level, chunk)
                 call, found = push_forward(function, boundary, variables, seeds, has_aux)
+                _require_room("the Jacobian", basis.size, found, _PRODUCTS)
                 pushed.append([level.batch_of(value) for value in found])
     batches = [join(parts) for parts in zip(*pushed, strict=True)]
 

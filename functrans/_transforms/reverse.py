@@ -3,7 +3,9 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+from functrans._core import pytree
 from functrans._core.errors import OutputError
+from functrans._core.isolation import isolated
 from functrans._core.spec import Value, describe, filled
 from functrans._transforms.boundary import Boundary, Exit
 from functrans._transforms.derivatives import Argnums, Variables, evaluate, seed_values
@@ -47,7 +49,7 @@ def _run_value_and_grad(
     call = recording.call
     loss = call.values[0] if call.structure.is_leaf() else None
     if loss is None or loss.shape or loss.dtype.kind != "f":
-        what = f"the structure {call.structure}" if loss is None else describe(loss)
+        what = f"the structure {pytree.brief(call.structure)}" if loss is None else describe(loss)
         raise OutputError(
             f"grad needs a real floating-point scalar, but the function returned {what}.",
             "Reduce it with np.sum, use jacrev or vjp, or pass extras out with has_aux=True.",
@@ -78,6 +80,7 @@ def value_and_grad(
     return Transformed(_run_value_and_grad, f, {"argnums": argnums, "has_aux": has_aux})
 
 
+@isolated
 def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Call ``f`` and give ``(out, pullback)``, or ``(out, pullback, aux)``.
 
@@ -88,6 +91,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     recording = Recording("vjp", f, primals, {}, range(len(primals)), has_aux)
     call = recording.call
 
+    @isolated
     def pullback(cotangents: Any) -> Any:
         seeds = seed_values(cotangents, call.structure, call.values, "cotangent")
         return recording.gradients(Exit([]), recording.pull_back(seeds))

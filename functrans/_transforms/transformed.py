@@ -1,5 +1,6 @@
 """What every transform returns: a function that still looks, binds and pickles like the user's."""
 
+import contextvars
 import functools
 import operator
 import sys
@@ -35,7 +36,8 @@ class Transformed:
         function = self.__wrapped__
         if self._owner is not None and args and self._skips(args[0], self._owner):
             function, args = types.MethodType(function, args[0]), args[1:]
-        return self._run(function, args, kwargs, **self._options)
+        # As `isolated` does, but without its frame, since transforms may nest deeply.
+        return contextvars.copy_context().run(self._run, function, args, kwargs, **self._options)
 
     def _skips(self, first: Any, owner: type) -> bool:
         """A method's ``self`` is argument 0, unless that is the default and it is no pytree."""

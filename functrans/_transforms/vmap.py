@@ -64,7 +64,7 @@ def _batch_size(boundary: Boundary, axes: dict[int, int]) -> int:
             "Pass at least one by position, with an entry of in_dims that is not None.",
         )
     if len(sizes) > 1:
-        found = ", ".join(f"{size} for {boundary.leaf_name(p)}" for size, p in sizes.items())
+        found = ", ".join(f"{size} for {boundary.leaf_name(p)}" for size, p in [*sizes.items()][:4])
         raise ArgumentError(
             f"the batch sizes of vmap's arguments differ: {found}.",
             "Check in_dims, and use None for an argument that all examples share.",

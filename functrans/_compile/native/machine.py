@@ -2,15 +2,21 @@
 
 Every routine has the signature ``i32 (ptr arrays, ptr words)``. ``arrays`` points at the items of
 a Python tuple of ndarrays, so a call converts no pointers in Python and can release the GIL.
+
+An interrupt inside llvmlite could leave its lock held or an object half freed. So LLVM is never
+called from the main thread, where signals land, nor from a finaliser.
 """
 
+import _thread
+import atexit
 import ctypes
 import functools
 import os
+import queue
 import re
 import threading
 import weakref
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import llvmlite.binding as llvm
@@ -72,11 +78,7 @@ def pointer_lines(name: str, position: int) -> list[str]:
 
 
 class _Memory:
-    """Stands for an engine's executable memory, which is released when this is collected."""
-
-    def __init__(self, engine: Any, context: Any) -> None:
-        # Left to the cycle collector, the context could be freed before the engine that needs it.
-        weakref.finalize(self, lambda: (engine.close(), context.close())).atexit = False
+    """Stands for an engine's executable memory, which the next compilation after its end frees."""
 
 
 class Code:
@@ -86,11 +88,46 @@ class Code:
         self.address, self._memory = address, memory
 
 
-_compiled: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
+_compiled: dict[str, weakref.ref[Code]] = {}
+_engines: dict[weakref.ref[_Memory], tuple[Any, Any]] = {}  # each with its context
 _lock = threading.RLock()
 os.register_at_fork(
     before=_lock.acquire, after_in_parent=_lock.release, after_in_child=_lock.release
 )
+
+
+@atexit.register
+def _finish_compiling() -> None:
+    """An interrupted compilation runs on, and would crash if LLVM were unloaded under it."""
+    with _lock:
+        pass
+
+
+def _beyond_signals(work: Callable[[], Any]) -> Any:
+    """Do some work where no signal can cut it short. Only the wait for it can be interrupted."""
+    if threading.get_ident() != threading.main_thread().ident:
+        return work()
+    outcomes: queue.SimpleQueue[Any] = queue.SimpleQueue()
+
+    def report() -> None:
+        try:
+            outcomes.put(work())
+        except BaseException as error:
+            outcomes.put(error)
+
+    _thread.start_new_thread(report, ())  # `Thread.start` is itself unsafe to interrupt
+    if isinstance(outcome := outcomes.get(), BaseException):
+        raise outcome
+    return outcome
+
+
+def _free_unused() -> None:
+    for text in [text for text, code in _compiled.items() if code() is None]:
+        del _compiled[text]
+    for memory in [memory for memory in _engines if memory() is None]:
+        engine, context = _engines.pop(memory)
+        engine.close()  # first, because it needs its context
+        context.close()
 
 
 @functools.cache
@@ -121,18 +158,25 @@ def _compile(texts: list[str], optimise: bool) -> list[Code]:
         builder.getModulePassManager().run(module, builder)
     engine = llvm.create_mcjit_compiler(module, machine)
     engine.finalize_object()
-    memory = _Memory(engine, context)
+    memory = _Memory()
+    _engines[weakref.ref(memory)] = engine, context
     return [Code(engine.get_function_address(f"routine{n}"), memory) for n in range(len(texts))]
 
 
 def machine_code(texts: Iterable[str], optimise: bool) -> dict[str, Code]:
     """Compile routines, each distinct one once. Only loops repay LLVM's optimiser."""
-    with _lock:
-        known = {text: _compiled.get(text) for text in texts}
-        missing = [text for text, code in known.items() if code is None]
-        made = dict(zip(missing, _compile(missing, optimise) if missing else [], strict=True))
-        _compiled.update(made)
-        return {text: code or made[text] for text, code in known.items()}
+    known = {text: entry() if (entry := _compiled.get(text)) else None for text in texts}
+    missing = [text for text, code in known.items() if code is None]
+
+    def compile_missing() -> dict[str, Code]:
+        with _lock:
+            _free_unused()
+            made = dict(zip(missing, _compile(missing, optimise), strict=True))
+            _compiled.update({text: weakref.ref(code) for text, code in made.items()})
+            return made
+
+    made = _beyond_signals(compile_missing) if missing else {}
+    return {text: code or made[text] for text, code in known.items()}
 
 
 @functools.cache
