@@ -109,7 +109,7 @@ class Level:
         self.parent = current_level.get()
         # The number of the outermost level around this one.
         self.nest: int = self.parent.nest if self.parent and self.parent.alive else self.number
-        self.alive = False
+        self.alive: bool = False
         self.layout_mattered = False
         self.hidden_refusal: Exception | None = None
 

@@ -5,7 +5,7 @@ import functools
 import itertools
 import math
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,11 +33,21 @@ def _require_room(what: str, count: int, row: Sequence[Value], fix: str) -> None
     """Refuse a matrix that cannot fit, before the system swaps or kills the process for it."""
     needed = count * sum(math.prod(x.shape) * x.dtype.itemsize for x in row)
     if needed > _physical_memory():
-        raise LimitError(
-            f"{what} would take {needed / 2**30:,.1f} GiB, and the limit is this machine's "
-            f"{_physical_memory() / 2**30:,.1f} GiB of physical memory.",
-            fix,
-        )
+        raise _too_large(f"{what} would take {needed / 2**30:,.1f} GiB", fix)
+
+
+def _too_large(problem: str, fix: str) -> LimitError:
+    limit = f"{_physical_memory() / 2**30:,.1f} GiB of physical memory"
+    return LimitError(f"{problem}, and the limit is this machine's {limit}.", fix)
+
+
+@contextlib.contextmanager
+def _within_memory(name: str) -> Iterator[None]:
+    """For what no size known beforehand predicts: the batch of each intermediate value."""
+    try:
+        yield
+    except MemoryError as error:
+        raise _too_large(f"{name} ran out of memory", _CHUNKS) from error
 
 
 _PRODUCTS = "Use jvp or vjp, which multiply by the Jacobian without forming it."
@@ -100,7 +110,7 @@ def _run_jacrev(
     _require_room("the Jacobian", basis.size, recording.variables.values, _PRODUCTS)
     pieces = chunks(basis.size, chunk_size)
     for chunk in pieces:
-        with BatchLevel("jacrev", len(chunk)) as level:
+        with _within_memory("jacrev"), BatchLevel("jacrev", len(chunk)) as level:
             found = recording.pull_back(basis.seeds(level, chunk), last=chunk is pieces[-1])
             pulled.append([level.batch_of(value) for value in found])
     batches = [join(parts) for parts in zip(*pulled, strict=True)]
@@ -128,7 +138,7 @@ def _run_jacfwd(
     watch: Any = contextlib.nullcontext()
     if repeats:
         watch = no_plain_draws(boundary.captures(function), "each chunk would get its own draw")
-    with watch:
+    with watch, _within_memory("jacfwd"):
         for chunk in pieces:
             with BatchLevel("jacfwd", len(chunk), repeats, "same", draws) as level:
                 boundary, seeds = Boundary("jacfwd", args, kwargs), basis.seeds(level, chunk)
