@@ -12,6 +12,7 @@ from functrans._core.errors import (
     GradcheckError,
     GraphMismatchError,
     InvariantError,
+    LimitError,
     OutputError,
     RandomnessError,
     SharedWriteError,
@@ -20,6 +21,8 @@ from functrans._core.errors import (
     ValueDependenceError,
 )
 from functrans._core.spec import Spec
+from functrans._custom.custom_op import custom_op
+from functrans._custom.derivatives import custom_jvp, custom_vjp
 from functrans._debug.mode import debug_mode
 from functrans._graph.graph import Graph, make_fx
 from functrans._routing.plain_numpy import plain_numpy
@@ -41,6 +44,7 @@ __all__ = [
     "Graph",
     "GraphMismatchError",
     "InvariantError",
+    "LimitError",
     "OutputError",
     "RandomnessError",
     "SharedWriteError",
@@ -49,6 +53,9 @@ __all__ = [
     "UntracedWriteError",
     "ValueDependenceError",
     "alias_info",
+    "custom_jvp",
+    "custom_op",
+    "custom_vjp",
     "debug_mode",
     "functionalize",
     "grad",

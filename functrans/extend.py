@@ -1,8 +1,21 @@
-"""The wrapper tensors that a traced array holds, for inspection."""
+"""Define a wrapper tensor and its interpreter, or inspect the built-in wrappers."""
 
+from functrans._core.dispatch import Aliasing, Op
+from functrans._custom.interpreter import Interpreter, Tensor, is_pointwise, ops
 from functrans._graph.proxy import ProxyTensor
 from functrans._transforms.batching import BatchedTensor
 from functrans._transforms.forward import DualTensor
 from functrans._transforms.tape import GradTensor
 
-__all__ = ["BatchedTensor", "DualTensor", "GradTensor", "ProxyTensor"]
+__all__ = [
+    "Aliasing",
+    "BatchedTensor",
+    "DualTensor",
+    "GradTensor",
+    "Interpreter",
+    "Op",
+    "ProxyTensor",
+    "Tensor",
+    "is_pointwise",
+    "ops",
+]

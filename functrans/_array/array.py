@@ -83,12 +83,15 @@ class Array:
         "_cell",
         "_kind",
         "_layout",
+        "_magnitude_of",
         "_nest",
         "_value",
         "_version",
     )
     __module__ = "functrans"
     __array_priority__ = 100.0
+
+    _magnitude_of: tuple[Value, Value]  # set only on a result of abs: its value and its operand
 
     def __init__(self, value: Value, layout: Layout | None = None, kind: Kind = ARRAY) -> None:
         self._value = value  # with a cell, the last value read from it
@@ -311,6 +314,9 @@ class Array:
     astype, copy = _method(np.ndarray.astype), _method(np.ndarray.copy)
     reshape, transpose = _method(np.ndarray.reshape), _method(np.ndarray.transpose)
     T = property(_method(np.transpose))
+    flat = property(
+        _method(vars(np.ndarray)["flat"].__get__), lambda self, new: self.flat.__setitem__(..., new)
+    )
     mT = property(_method(np.matrix_transpose))
     real = property(_method(np.real), lambda self, new: self.real.__setitem__(..., new))
     imag = property(_method(np.imag), lambda self, new: self.imag.__setitem__(..., new))

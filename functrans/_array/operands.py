@@ -22,6 +22,15 @@ NUMBERS = (int, float, complex)
 SEQUENCES = (list, tuple, collections.deque)
 
 
+class ArrayLike:
+    """Something made from an Array that NumPy would take as an array, such as ``x.flat``."""
+
+    base: Array
+
+    def copy(self) -> Any:
+        raise NotImplementedError
+
+
 def supported(dtype: Any) -> DType:
     """The dtype in native byte order, or a refusal if it cannot be traced."""
     native: DType = np.dtype(dtype)
@@ -56,6 +65,8 @@ def arrays_in(tree: Any) -> Iterator[Array]:
         for item in tree:
             if type(item) not in NUMBERS:
                 yield from arrays_in(item)
+    elif isinstance(tree, ArrayLike):
+        yield tree.base
     elif type(tree) is dict:
         yield from arrays_in(list(tree.values()))
     elif type(tree) is slice:
@@ -75,6 +86,8 @@ def value_of(x: Any, dtype: DType | None = None) -> Value:
     if isinstance(x, np.ndarray):
         value = snapshot(plain(x))
         return value if dtype is None else cast(value, dtype)
+    if isinstance(x, ArrayLike):
+        return value_of(x.copy(), dtype)
     if isinstance(x, SEQUENCES) and has_array(x):
         return _assemble(x, dtype)
     made = plain(np.array(x, dtype))
@@ -112,16 +125,18 @@ def cast(value: Value, dtype: DType) -> Value:
     return convert(value, dtype)
 
 
+def require(condition: Any, error: type[Exception], message: str) -> None:
+    """Raise unless a condition holds everywhere: in every example, and every call of a graph."""
+    check(value_of(condition), error=functools.partial(error, message))
+
+
 def cast_weak(number: Array, dtype: DType) -> Value:
     """A traced Python number in a dtype. As in NumPy, an integer must fit."""
     value = read(number)
     if value.dtype.kind == "i" and dtype.kind in "iu" and dtype != value.dtype:
         limits = np.iinfo(dtype)
         fits = (value >= limits.min) & (value <= min(limits.max, np.iinfo(value.dtype).max))
-        check(
-            fits,
-            error=functools.partial(OverflowError, f"Python integer out of bounds for {dtype}"),
-        )
+        require(Array(fits), OverflowError, f"Python integer out of bounds for {dtype}")
     return cast(value, dtype)
 
 

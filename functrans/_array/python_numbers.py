@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from functrans._array.array import SCALAR, WEAK, Array, read
-from functrans._array.operands import NUMBERS, value_of
+from functrans._array.operands import NUMBERS, require, value_of
 from functrans._array.registry import implements
 from functrans._array.ufuncs import COMPARISONS, apply
 from functrans._core.dispatch import decide
@@ -34,26 +34,26 @@ def python_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
     if ufunc in COMPARISONS:
         return _python_comparison(ufunc, numbers, types)
     if ufunc in (np.divide, np.floor_divide, np.remainder):
-        as_python(np.not_equal(numbers[1], 0), ZeroDivisionError, "division by zero")
+        require(np.not_equal(numbers[1], 0), ZeroDivisionError, "division by zero")
     if ufunc in (np.left_shift, np.right_shift) and float not in types and complex not in types:
-        as_python(np.greater_equal(numbers[1], 0), ValueError, "negative shift count")
+        require(np.greater_equal(numbers[1], 0), ValueError, "negative shift count")
     if ufunc is np.power:
         if types == [int, int] and numbers[1] < 0:
             return python_arithmetic(ufunc, numbers[0] * 1.0, numbers[1])
         if types[1] is float and types[0] is not complex:
             is_real = ~np.less(numbers[0], 0) | (np.trunc(numbers[1]) == numbers[1])
-            _require(is_real, "a negative Python number was raised to a fractional power")
+            _within_limits(is_real, "a negative Python number was raised to a fractional power")
     out = apply(ufunc, *numbers)
     if out.dtype.kind == "i" and ufunc in _OVERFLOWING:
         wide = [np.multiply(numbers[0], 1.0), *numbers[1:]]
         with np.errstate(over="ignore"):
             size = abs(np.ldexp(*wide) if ufunc is np.left_shift else ufunc(*wide))
-        _require(size < 2.0**63, "arithmetic on traced Python integers overflowed 64 bits")
+        _within_limits(size < 2.0**63, "arithmetic on traced Python integers overflowed 64 bits")
     elif ufunc is np.power:
         fine = np.isfinite(out) | ~np.isfinite(numbers[0]) | ~np.isfinite(numbers[1])
         is_nonzero = np.not_equal(numbers[0], 0)
-        as_python(fine | is_nonzero, ZeroDivisionError, "zero to a negative power")
-        as_python(fine, OverflowError, "the result of ** is out of range")
+        require(fine | is_nonzero, ZeroDivisionError, "zero to a negative power")
+        require(fine, OverflowError, "the result of ** is out of range")
     return out.item()
 
 
@@ -71,16 +71,13 @@ def _python_comparison(ufunc: np.ufunc, numbers: Sequence[Any], types: list[type
         # Python compares exactly, where NumPy rounds the integer first.
         rounded = np.multiply(numbers[types.index(int)], 1.0)
         is_exact = (abs(rounded) < 2.0**53) | (rounded != numbers[1 - types.index(int)])
-        _require(is_exact, "a Python integer beyond 2**53 was compared with a float that close")
+        _within_limits(
+            is_exact, "a Python integer beyond 2**53 was compared with a float that close"
+        )
     return apply(ufunc, *numbers).item()
 
 
-def as_python(holds: Any, error: type[Exception], message: str) -> None:
-    """Raise what Python would, unless a condition holds."""
-    check(value_of(holds), error=functools.partial(error, message))
-
-
-def _require(holds: Any, problem: str) -> None:
+def _within_limits(holds: Any, problem: str) -> None:
     fix = "Make the argument static, or convert it to the NumPy dtype that you want."
     check(
         value_of(holds), error=functools.partial(UnsupportedError, f"{problem}.", fix, user_line())

@@ -30,7 +30,7 @@ from functrans._array.operands import (
 )
 from functrans._array.registry import IMPLEMENTATIONS, refuse_keywords
 from functrans._core.dispatch import Tensor
-from functrans._core.spec import DType, Shape, Value
+from functrans._core.spec import DType, Shape, Value, is_inexact
 from functrans._ops import ufuncs as ops
 from functrans._ops.pointwise import UFUNC_OPS, broadcast_shapes, convert, where
 
@@ -93,9 +93,22 @@ def apply(ufunc: np.ufunc, *operands: Any, **loop: Any) -> Any:
             values[position] = cast_weak(operands[position], dtype)
         else:
             values[position] = convert(values[position], dtype)
-    out = _COMPUTE[ufunc](*values)
     order = None if c_order else ufunc_order(operands, values)
+    if ufunc is np.absolute or ufunc is np.square:
+        return _magnitude_or_square(ufunc, operands[0], values[0], order)
+    out = _COMPUTE[ufunc](*values)
     return tuple(result(x, order) for x in out) if type(out) is tuple else result(out, order)
+
+
+def _magnitude_or_square(ufunc: np.ufunc, operand: Any, value: Value, order: Shape | None) -> Any:
+    """``abs(x)`` remembers x, because ``abs(x) ** 2`` is smooth at zero although abs is not."""
+    if ufunc is np.absolute:
+        out = result(magnitude := ops.absolute(value), order)
+        if type(out) is Array and is_inexact(value):
+            out._magnitude_of = magnitude, value
+        return out
+    magnitude, x = getattr(operand, "_magnitude_of", (None, None))
+    return result(ops.squared_magnitude(x) if value is magnitude else ops.square(value), order)
 
 
 def ufunc_order(operands: Sequence[Any], values: Sequence[Value]) -> Shape:

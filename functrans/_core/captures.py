@@ -228,7 +228,9 @@ class Captures:
         state = getattr(found, "__dict__", {})
         self._pending.append((name, state.get("__wrapped__", getattr(found, "__func__", None))))
         if type(found).__module__.partition(".")[0] == "functrans":
-            self._packages.update(state.get("_options", {}).get("packages", ()))
+            options = state.get("_options", {})  # a transform's, which may hold custom rules
+            self._packages.update(options.get("packages", ()))
+            self._pending.append((name, options))
             return  # a compiled function's cache is no part of what it computes
         self._owners.append((name, found, set()))
         self._pending.append((name, type(found)))

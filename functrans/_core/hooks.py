@@ -18,7 +18,7 @@ class Checker(Protocol):
     def keep(self, values: Sequence[Value]) -> None:
         """Hear that a rule will read these values later."""
 
-    def reuse(self, values: Sequence[Value]) -> None:
+    def reuse(self, op: Any, values: Sequence[Value]) -> None:
         """Hear that a rule is about to read values that it kept."""
 
     def verify(self, program: Any) -> None:
@@ -27,8 +27,8 @@ class Checker(Protocol):
     def compare(self, program: Any, arguments: Sequence[Value], outputs: Sequence[Value]) -> None:
         """Check what compiled code gave against the program, run on NumPy."""
 
-    def rule(self, op: Any, line: Any, apply: Callable[[], Any], seeds: Any) -> Any:
-        """Run a derivative rule for the op at a line, given the tangents or cotangents."""
+    def rule(self, op: Any, line: Any, apply: Callable[[], Any], given: Any) -> Any:
+        """Run a derivative rule for the op at a line, which reads the values ``given``."""
 
     def mirror(
         self, ours: Callable[..., Any], numpys: Callable[..., Any], args: Any, kwargs: Any

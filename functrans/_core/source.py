@@ -1,11 +1,14 @@
 """Tells the user's code from library code, and finds the line that the user is on."""
 
+import contextlib
 import functools
 import linecache
 import os
 import site
 import sys
 import sysconfig
+from collections.abc import Iterator
+from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -22,6 +25,9 @@ class SourceLine(NamedTuple):
         text = linecache.getline(self.filename, self.line).strip()
         place = f"{os.path.basename(self.filename)}:{self.line} in {self.function}"
         return f"{place}:  {text}" if text else place
+
+
+_attribution: ContextVar[SourceLine | None] = ContextVar("functrans line", default=None)
 
 
 @functools.cache
@@ -63,8 +69,20 @@ def is_plumbing(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(_PACKAGE) or package_of(frame) in _PLUMBING
 
 
+@contextlib.contextmanager
+def attributed_to(line: SourceLine | None) -> Iterator[None]:
+    """Have a line that ran earlier, as in a forward pass, count as the one that the user is on."""
+    token = _attribution.set(line)
+    try:
+        yield
+    finally:
+        _attribution.reset(token)
+
+
 def user_line() -> SourceLine | None:
     """The innermost line on the stack that is not ours or NumPy's."""
+    if line := _attribution.get():
+        return line
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
         if not is_plumbing(frame):

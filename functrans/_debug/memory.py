@@ -40,33 +40,33 @@ class KeptBuffers:
             storage, key = locate(array)[0], id(array)
 
             def forget(_: object, storage: int = storage, key: int = key) -> None:
-                self._kept[storage].pop(key, None)
-                if not self._kept[storage]:
-                    del self._kept[storage]
+                views = self._kept.get(storage, {})
+                views.pop(key, None)
+                if not views:
+                    self._kept.pop(storage, None)
 
             if key not in self._kept.get(storage, ()):
                 entry = weakref.ref(array, forget), _digest(array)
                 self._kept.setdefault(storage, {})[key] = entry
 
-    def check_unchanged(self, values: Sequence[Value]) -> None:
+    def check_unchanged(self, op: Op, values: Sequence[Value]) -> None:
         for array in _buffers(values):
             entry = self._kept.get(locate(array)[0], {}).get(id(array))
             if entry is not None and entry[1] != _digest(array):
-                raise broken("frozen", f"a {describe(array)} that a rule kept has been overwritten")
+                raise broken("frozen", f"a {describe(array)} that {op} kept has been overwritten")
 
-    def check_consumable(self, op: Op, array: NDArray) -> None:
+    def check_consumable(self, op: Op, operands: Sequence[Value]) -> None:
+        if op.aliasing is not Aliasing.CONSUME:
+            return
+        array = operands[0]
         if locate(array)[0] in self._kept or not array.flags.writeable:
             raise broken("frozen", f"{op} would consume a {describe(array)} that must not change")
 
 
-def run_kernel(
-    op: Op, operands: Sequence[Value], params: dict[str, Any], kept: KeptBuffers
-) -> Value:
+def run_kernel(op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
     """Run a kernel, and hold it to its aliasing annotation."""
     first = operands[0] if operands else None
     consumes = op.aliasing is Aliasing.CONSUME
-    if consumes:
-        kept.check_consumable(op, first)  # type: ignore[arg-type]
     spared = [(x, _digest(x)) for x in operands[consumes:] if type(x) is np.ndarray]
     out = op.kernel(*operands, **params)
     if any(_digest(x) != digest for x, digest in spared):

@@ -1,18 +1,23 @@
 """``debug_mode``, and the checker that it installs behind the hooks."""
 
 import contextlib
+import contextvars
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from functrans._core import hooks
 from functrans._core.dispatch import Level, Op, ensure_alive
+from functrans._core.errors import ArgumentError, InvariantError
+from functrans._core.source import SourceLine, attributed_to
 from functrans._core.spec import Value
-from functrans._debug import levels, memory, twins, verifier
+from functrans._debug import compiled, levels, memory, twins, verifier
+from functrans._debug.failure import CHECKS, add_nests, broken
+from functrans._debug.nans import has_nan
 from functrans._graph.program import Program
 
-_mirroring: ContextVar[bool] = ContextVar("functrans mirroring", default=False)
+# Set during an Array operation or a derivative rule, whose steps are judged only as a whole.
+_within: contextvars.ContextVar[bool] = contextvars.ContextVar("functrans step", default=False)
 
 
 class Report:
@@ -26,7 +31,8 @@ class Report:
 
 
 class Checker:
-    def __init__(self, report: Report, outer: "Checker | None") -> None:
+    def __init__(self, report: Report, outer: "Checker | None", names: frozenset[str]) -> None:
+        self._names = names
         self._reports: list[Report] = [report, *(outer._reports if outer else ())]
         self._kept: memory.KeptBuffers = outer._kept if outer else memory.KeptBuffers()
 
@@ -37,59 +43,128 @@ class Checker:
     def dispatch(
         self, op: Op, level: Level | None, operands: Sequence[Value], params: Any
     ) -> Value:
-        if level is None:
-            out = memory.run_kernel(op, operands, params, self._kept)
-        else:
-            # An operand that escaped is the user's mistake. Only a dead level inside one is ours.
-            levels.check_nests(op, list(map(ensure_alive, operands)), level.number)
-            out = level.process(op, operands, params)
-        levels.check_nests(op, out if op.multiple else [out], level.number if level else 0)
-        levels.check_types(op, operands, params, out)
-        self._passed(2)
+        names = self._names
+        try:
+            if level is None:
+                out = self._kernel(op, operands, params)
+            else:
+                if "levels" in names:
+                    # An operand that escaped is the user's mistake. A dead level within is ours.
+                    levels.check_nests(op, list(map(ensure_alive, operands)), level.number)
+                out = level.process(op, operands, params)
+            if "levels" in names:
+                levels.check_nests(op, out if op.multiple else [out], level.number if level else 0)
+            if "types" in names:
+                levels.check_types(op, operands, params, out)
+        except InvariantError as error:
+            add_nests(error, operands)
+            raise
+        self._passed(("levels" in names) + ("types" in names))
         return out
 
-    def keep(self, values: Sequence[Value]) -> None:
-        self._kept.keep(values)
+    def _kernel(self, op: Op, operands: Sequence[Value], params: Any) -> Value:
+        names = self._names
+        is_clean = "nans" in names and not _within.get() and not has_nan(operands)
+        if "frozen" in names:
+            self._kept.check_consumable(op, operands)
+        if "aliasing" in names:
+            out = memory.run_kernel(op, operands, params)
+            self._passed()
+        else:
+            out = op.kernel(*operands, **params)
+        if is_clean:
+            self._refuse_nan(out, str(op))
+        return out
 
-    def reuse(self, values: Sequence[Value]) -> None:
-        self._kept.check_unchanged(values)
+    def _refuse_nan(self, results: Any, maker: str) -> None:
+        if has_nan(results):
+            raise broken("nans", f"{maker} made a NaN")
         self._passed()
 
+    def keep(self, values: Sequence[Value]) -> None:
+        if "frozen" in self._names:
+            self._kept.keep(values)
+
+    def reuse(self, op: Op, values: Sequence[Value]) -> None:
+        if "frozen" in self._names:
+            self._kept.check_unchanged(op, values)
+            self._passed()
+
     def verify(self, program: Program) -> None:
-        verifier.verify(program)
-        self._passed(len(program.nodes) + 1)
+        if "consumption" in self._names:
+            verifier.verify(program)
+            self._passed(len(program.nodes) + 1)
 
-    def compare(self, program: Program, arguments: Any, outputs: Any) -> None:
-        pass
+    def compare(
+        self, program: Program, arguments: Sequence[Value], outputs: Sequence[Value]
+    ) -> None:
+        if "compiled" in self._names:
+            compiled.compare(program, arguments, outputs, _unchecked)
+            self._passed()
+        elif "nans" in self._names:
+            compiled.run_exactly(program, arguments)
 
-    def rule(self, op: Op, line: Any, apply: Callable[[], Any], seeds: Any) -> Any:
-        return apply()
+    def rule(self, op: Op, line: SourceLine | None, apply: Callable[[], Any], given: Any) -> Any:
+        is_clean = "nans" in self._names and not has_nan(given)
+        token = _within.set(True)
+        try:
+            with attributed_to(line):
+                out = apply()
+                if is_clean:
+                    self._refuse_nan(out, f"the derivative of {op}")
+        except InvariantError as error:
+            add_nests(error, given)
+            raise
+        finally:
+            _within.reset(token)
+        return out
 
     def mirror(
         self, ours: Callable[..., Any], numpys: Callable[..., Any], args: Any, kwargs: Any
     ) -> Any:
-        if _mirroring.get():  # a step of a composed function, which is compared as a whole
+        if _within.get():
             return ours(*args, **kwargs)
-        token = _mirroring.set(True)
+        token = _within.set(True)
         try:
+            is_clean = "nans" in self._names and not has_nan((args, kwargs))
             out = ours(*args, **kwargs)
-            if out is not NotImplemented:
+            if is_clean:
+                self._refuse_nan((out, args, kwargs), twins.name_of(numpys))
+            if "layout" in self._names and out is not NotImplemented:
                 twins.compare_with_numpy(numpys, args, kwargs, out)
                 self._passed()
+        except InvariantError as error:
+            add_nests(error, args)
+            raise
         finally:
-            _mirroring.reset(token)
+            _within.reset(token)
         return out
 
 
+def _unchecked(function: Callable[..., Any], *args: Any) -> Any:
+    with debug_mode(False):
+        return function(*args)
+
+
 @contextlib.contextmanager
-def debug_mode(enabled: bool = True) -> Iterator[Report]:
+def debug_mode(
+    enabled: bool = True, *, nans: bool = False, skip: str | Iterable[str] = ()
+) -> Iterator[Report]:
     """Check functrans's own invariants on every op in this thread, and count the checks.
 
-    A failed check raises ``InvariantError``. ``FUNCTRANS_DEBUG=1`` turns them on for a process,
-    and ``debug_mode(False)`` turns them off for a block.
+    A failed check raises ``InvariantError``. With ``nans``, so does the first op that makes a NaN.
+    ``skip`` switches checks off by name: aliasing, frozen, consumption, layout, levels, types and
+    compiled. ``FUNCTRANS_DEBUG=1`` turns them on for a process, and ``debug_mode(False)`` turns
+    them off for a block.
     """
+    skipped = {skip} if isinstance(skip, str) else set(skip)
+    if unknown := skipped - {*CHECKS}:
+        raise ArgumentError(
+            f"there is no debug check named {unknown.pop()!r}.", f"Choose from {CHECKS}."
+        )
+    names = frozenset({*CHECKS, *["nans"] * bool(nans)} - skipped)
     report, outer = Report(), hooks.checker.get()
-    checker = Checker(report, outer if isinstance(outer, Checker) else None)
+    checker = Checker(report, outer if isinstance(outer, Checker) else None, names)
     token = hooks.checker.local.set(checker if enabled else None)
     hooks.watchers.append(checker)
     try:
@@ -100,5 +175,5 @@ def debug_mode(enabled: bool = True) -> Iterator[Report]:
 
 
 if os.environ.get("FUNCTRANS_DEBUG", "0") not in ("", "0"):
-    hooks.checker.process_wide = Checker(Report(), None)
+    hooks.checker.process_wide = Checker(Report(), None, frozenset(CHECKS))
     hooks.watchers.append(hooks.checker.process_wide)

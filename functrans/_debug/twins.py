@@ -5,7 +5,6 @@ are any, and otherwise stand-ins, so an operand needs no storage to be checked.
 """
 
 import types
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +16,7 @@ from functrans._array.cell import Cell, PickedCell
 from functrans._array.constants import map_nested
 from functrans._array.layout import Layout, layout_of_ndarray
 from functrans._core.dispatch import example
+from functrans._core.quiet import quietly
 from functrans._core.snapshot import address
 from functrans._core.spec import NDArray, Value
 from functrans._debug.failure import broken
@@ -120,10 +120,22 @@ def _settled(array: Array) -> Layout:
     return layout
 
 
+def _is_callback(x: Any) -> bool:
+    if type(x) is list:
+        return any(map(_is_callback, x))
+    return callable(x) and not isinstance(x, type | np.ufunc | np.poly1d)
+
+
+def name_of(function: Any) -> str:
+    return str(getattr(function, "__name__", function))
+
+
 def compare_with_numpy(function: Callable[..., Any], args: Any, kwargs: Any, ours: Any) -> None:
+    if any(map(_is_callback, (*args, *kwargs.values()))):
+        return  # the user's code must not run twice
     twins = Twins()
-    name = getattr(function, "__name__", repr(function))
-    with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+    name = name_of(function)
+    with quietly():
         args, kwargs = map_nested(twins.of, (args, dict(kwargs)))
         if isinstance(function, types.MethodDescriptorType) and not isinstance(args[0], np.ndarray):
             function, args = getattr(np.asarray(args[0])[()], name), args[1:]

@@ -5,8 +5,9 @@ from typing import Any
 from functrans._core.dispatch import Aliasing
 from functrans._core.source import SourceLine
 from functrans._core.spec import spec_of
-from functrans._debug.failure import broken
+from functrans._debug.failure import add_nests, broken
 from functrans._graph.program import Node, Program, Var, memory_owners
+from functrans._graph.proxy import CaptureLevel, ProxyTensor
 
 
 def verify(program: Program) -> None:
@@ -23,7 +24,9 @@ def verify(program: Program) -> None:
             raise broken("consumption", f"{user} uses a variable that nothing has defined", line)
         if type(owner := owners.get(x, x)) is Var and owner in consumers:
             detail = f"{user} uses a value after {consumers[owner].op} has consumed it"
-            raise broken("consumption", detail, line)
+            error = broken("consumption", detail, line)
+            add_nests(error, [ProxyTensor(CaptureLevel("a graph"), x)])
+            raise error
 
     for node in program.nodes:
         for x in node.operands:

@@ -6,6 +6,7 @@ from typing import Any
 from functrans._core import hooks
 from functrans._core.dispatch import Aliasing, Tensor
 from functrans._graph.program import Node, Program, Var, memory_owners
+from functrans._ops.rules import ruled
 from functrans._ops.shapes import broadcast_op, copy
 
 
@@ -83,8 +84,20 @@ def _is_rearrangement(node: Node) -> bool:
     )
 
 
+def without_rules(program: Program) -> Program:
+    """Drop custom derivatives, from a program that will not be differentiated any further."""
+    nodes = []
+    for node in program.nodes:
+        if node.op is ruled:
+            pairs = zip(node.operands, node.results, strict=False)
+            nodes += [Node(copy, (x,), {}, (result,), node.line) for x, result in pairs]
+        else:
+            nodes.append(node)
+    return Program(program.inputs, nodes, program.outputs)
+
+
 def optimise(program: Program) -> Program:
-    program = without_needless_copies(without_dead_code(without_repeats(program)))
+    program = without_needless_copies(without_dead_code(without_repeats(without_rules(program))))
     if hooks.watchers and (checker := hooks.checker.get()):
         checker.verify(program)
     return program

@@ -54,7 +54,7 @@ def _expression(node: Node, operands: list[str]) -> str:
     if name in ("reshape", "transpose", "broadcast_to", "astype"):
         options = [f"np.{x}" if isinstance(x, np.dtype) else str(x) for x in params.values()]
     else:
-        options = [f"{'axis' if k == 'axes' else k}={value}" for k, value in params.items()]
+        options = [f"{'axis' if k == 'axes' else k}={value!r}" for k, value in params.items()]
     module = "np." if hasattr(np, name) else "np.linalg." if hasattr(np.linalg, name) else ""
     return f"{module}{name}({', '.join(operands + options)})"
 

@@ -21,6 +21,7 @@ from functrans._ops.pointwise import (
     make_complex,
     pointwise,
     real,
+    real_dtype,
     times,
     where,
 )
@@ -53,7 +54,7 @@ pointwise(np.negative, NEGATED)
 pointwise(np.positive, SAME)
 pointwise(np.conjugate, explicit(lambda seed: conj(seed)))
 pointwise(np.reciprocal, lambda out: -out * out)
-pointwise(np.square, lambda x: 2 * x)
+square = pointwise(np.square, lambda x: 2 * x)
 remainder = pointwise(np.remainder, SAME, lambda x, y: -floor_divide(x, y))
 pointwise(np.fmod, SAME, lambda out, x, y: -rint((x - out) / y))
 fraction = elementwise("fraction", lambda x: np.modf(x)[0], lambda dtype: dtype, SAME)
@@ -147,6 +148,15 @@ def _turn(seed: Value, out: Value, x: Value) -> Value:
 _MAGNITUDE = explicit(_absolute_push, lambda seed, x: times(convert(seed, x.dtype), sign(x)))
 absolute = pointwise(np.absolute, _MAGNITUDE)
 pointwise(np.fabs, _MAGNITUDE)
+squared_magnitude = elementwise(
+    "squared_magnitude",
+    lambda x: np.square(np.absolute(x)),
+    real_dtype,
+    explicit(
+        lambda seed, x: convert(times(seed, conj(2 * x)), real_dtype(x.dtype)),
+        lambda seed, x: times(convert(seed, x.dtype), 2 * x),
+    ),
+)
 _TURN = explicit(lambda seed, out, x: _turn(seed, out, x) if is_complex(x) else None)
 sign: Op = pointwise(np.sign, _TURN)
 copysign: Op = pointwise(np.copysign, lambda x, y: sign(x) * copysign(constant(1, y), y), None)

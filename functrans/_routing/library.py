@@ -27,7 +27,10 @@ _CALL_BACK = frozenset(
         *(np.apply_along_axis, np.apply_over_axes, np.fromfunction, np.piecewise),
     }
 )
-_OUR_TRANSFORMS = tuple(f"functrans.{x}" for x in ("_transforms", "_graph", "_compile", "testing"))
+_OUR_TRANSFORMS = tuple(
+    f"functrans.{x}"
+    for x in ("_transforms", "_graph", "_compile", "_custom.derivatives", "testing")
+)
 _GENERATOR_MAKERS = (
     *(np.random.RandomState, np.random.SeedSequence, random.Random),
     *np.random.BitGenerator.__subclasses__(),

@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 
 from functrans._array.array import WEAK, Array
-from functrans._array.operands import has_array, is_constant, value_of
-from functrans._array.python_numbers import as_python
+from functrans._array.operands import has_array, is_constant, require, value_of
 from functrans._array.registry import call
 from functrans._ops.pointwise import make_complex
 from functrans._transforms.derivatives import stop_gradient
@@ -63,10 +62,8 @@ def _whole(rounding: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def to_integer(x: Any) -> Any:
         if x.dtype.kind == "f":
             x = rounding(x)
-            as_python(x == x, ValueError, "cannot convert float NaN to integer")
-            as_python(
-                abs(_scalar(x, float)) < 2.0**63, OverflowError, "a traced integer has 64 bits"
-            )
+            require(x == x, ValueError, "cannot convert float NaN to integer")
+            require(abs(_scalar(x, float)) < 2.0**63, OverflowError, "a traced integer has 64 bits")
         return _scalar(x, int).item()
 
     return to_integer
@@ -93,11 +90,11 @@ def _checked(
             out = ufunc(*operands)
         was_nan = functools.reduce(operator.or_, map(np.isnan, operands))
         was_finite = functools.reduce(operator.and_, map(np.isfinite, operands))
-        as_python(was_nan | ~np.isnan(out), ValueError, "math domain error")
+        require(was_nan | ~np.isnan(out), ValueError, "math domain error")
         error = (
             (OverflowError, "math range error") if overflows else (ValueError, "math domain error")
         )
-        as_python(~was_finite | np.isfinite(out), *error)
+        require(~was_finite | np.isfinite(out), *error)
         return out.item()
 
     return function

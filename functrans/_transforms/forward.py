@@ -1,10 +1,12 @@
 """Forward mode: each op's JVP runs beside it."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from functrans._core import hooks
 from functrans._core.dispatch import Op, Tensor
 from functrans._core.errors import ArgumentError
 from functrans._core.spec import Value, filled, is_inexact
@@ -43,7 +45,11 @@ class DualLevel(DerivativeLevel):
             return out
         tangents = [x.tangent if self.owns(x) else None for x in operands]
         with np.errstate(all="ignore"):  # a discarded branch may have infinite partials
-            tangent = op.jvp(tangents, out, *values, **params)
+            if hooks.watchers and (checker := hooks.checker.get()):
+                apply = functools.partial(op.jvp, tangents, out, *values, **params)
+                tangent = checker.rule(op, None, apply, [*operands, out])
+            else:
+                tangent = op.jvp(tangents, out, *values, **params)
         return tuple(map(self.wrap, out, tangent)) if op.multiple else self.wrap(out, tangent)
 
     def wrap(self, value: Value, tangent: Value | None) -> Value:

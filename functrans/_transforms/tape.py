@@ -11,6 +11,7 @@ import numpy as np
 
 from functrans._core import hooks
 from functrans._core.dispatch import RESULT, Aliasing, Op, Tensor
+from functrans._core.source import SourceLine, user_line
 from functrans._core.spec import DType, Shape, Value, filled
 from functrans._ops.memory import Sparse, add_at
 from functrans._ops.reductions import unbroadcast
@@ -53,6 +54,7 @@ class Entry(NamedTuple):
     operands: list[Any]
     out: Any
     target: Any  # the result's Slot, or a tuple of them
+    line: SourceLine | None  # in debug mode, where the user called it
 
 
 class GradLevel(DerivativeLevel):
@@ -78,16 +80,17 @@ class GradLevel(DerivativeLevel):
         else:
             return out
         wanted = tuple([source is not None for source in sources])
+        if op.prepare is not None:
+            params = op.prepare(wanted, out, *values, **params)
         saved = op.saves(wanted)
         for position, x in enumerate(values):
             if position not in saved:
                 values[position] = sources[position] or Slot(x.shape, x.dtype)
-        entry = Entry(
-            op, params, wanted, sources, values, out if RESULT in saved else target, target
-        )
-        if hooks.watchers and (checker := hooks.checker.get()):
-            checker.keep(_saved_values(entry))
-        self.tape.append(entry)
+        checker = hooks.checker.get() if hooks.watchers else None
+        kept, line = out if RESULT in saved else target, user_line() if checker else None
+        self.tape.append(Entry(op, params, wanted, sources, values, kept, target, line))
+        if checker:
+            checker.keep(_saved_values(self.tape[-1]))
         return wrapped
 
     def slot_of(self, value: Value) -> Slot | None:
@@ -107,9 +110,7 @@ class GradLevel(DerivativeLevel):
                 if seed is not None and self.owns(output):
                     cotangents.add(output.slot, seed)
             for entry in self._drain() if last else reversed(self.tape):
-                if checker:
-                    checker.reuse(_saved_values(entry))
-                cotangents.propagate(entry)
+                cotangents.propagate(entry, checker)
         found = cotangents.values
         return [found[x.slot] if x.slot in found else filled(x.shape, x.dtype) for x in variables]
 
@@ -123,13 +124,24 @@ def _saved_values(entry: Entry) -> list[Value]:
     return [x for x in (*entry.operands, *results) if type(x) is not Slot]
 
 
+def _checked_vjp(checker: hooks.Checker, entry: Entry, cotangent: Value) -> Any:
+    op, saved = entry.op, _saved_values(entry)
+
+    def apply() -> Any:
+        assert op.vjp is not None
+        checker.reuse(op, saved)
+        return op.vjp(cotangent, entry.wanted, entry.out, *entry.operands, **entry.params)
+
+    return checker.rule(op, entry.line, apply, [*saved, cotangent])
+
+
 class _Cotangents:
     def __init__(self) -> None:
         self.values: dict[Slot, Value] = {}
         self.owned: set[Slot] = set()
 
-    def propagate(self, entry: Entry) -> None:
-        op, params, wanted, sources, operands, out, target = entry
+    def propagate(self, entry: Entry, checker: hooks.Checker | None) -> None:
+        op, params, wanted, sources, operands, out, target, _ = entry
         heir = None  # the source that takes over ownership of the cotangent's memory
         if op.multiple:
             cotangent = tuple(self.values.pop(slot, None) for slot in target)
@@ -144,7 +156,10 @@ class _Cotangents:
                 heir = sources[0]
             cotangent = self.values.pop(target)
         assert op.vjp is not None
-        parts = op.vjp(cotangent, wanted, out, *operands, **params)
+        if checker:
+            parts = _checked_vjp(checker, entry, cotangent)
+        else:
+            parts = op.vjp(cotangent, wanted, out, *operands, **params)
         for source, part in zip(sources, parts, strict=False):
             if source is not None and part is not None:
                 self.add(source, part, source is heir)

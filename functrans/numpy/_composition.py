@@ -5,7 +5,6 @@ differently we computed the values. NumPy is asked, once for each shape and layo
 """
 
 import functools
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +17,7 @@ from functrans._array.operands import as_array
 from functrans._array.registry import IMPLEMENTATIONS, Function
 from functrans._array.views import is_scalar
 from functrans._core.dispatch import example
+from functrans._core.quiet import quietly
 from functrans._transforms.boundary import is_array
 
 _REMEMBERED = 4096
@@ -101,7 +101,7 @@ def _numpys_layouts(function: Any, args: Any, kwargs: Any) -> list[Layout | None
     key = function, _key((args, kwargs))
     if key not in _layouts:
         found: list[Any] = []
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        with quietly():
             try:
                 args, kwargs = map_nested(_stand_in, (args, kwargs))
                 map_nested(found.append, function(*args, **kwargs))

@@ -7,11 +7,11 @@ import numpy as np
 
 from functrans._array import views
 from functrans._array.array import Array, new_array
-from functrans._array.operands import as_array, fit, supported, value_of
+from functrans._array.operands import as_array, fit, require, supported, value_of
 from functrans._array.registry import IMPLEMENTATIONS, implements, refuse_keywords
 from functrans._core.spec import Shape
 from functrans._ops.shapes import broadcast
-from functrans.numpy._value_checks import decided, ensure
+from functrans.numpy._decisions import decided
 
 
 def _shape(shape: Any) -> Shape:
@@ -68,12 +68,14 @@ def asarray(
 @implements(np.asarray_chkfinite)
 def asarray_chkfinite(a: Any, dtype: Any = None, order: Any = None) -> Any:
     made = asarray(a, dtype, order)
-    ensure(np.isfinite(made), ValueError, "array must not contain infs or NaNs")
+    require(np.isfinite(made), ValueError, "array must not contain infs or NaNs")
     return made
 
 
 @implements(np.require)
-def require(a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None) -> Any:
+def with_requirements(
+    a: Any, dtype: Any = None, requirements: Any = None, *, like: Any = None
+) -> Any:
     np.require(0, None, requirements)  # rejects unknown and contradictory ones
     letters = {name[0].upper() for name in requirements or ()}
     order = "F" if "F" in letters else "C" if "C" in letters else "A"

@@ -7,41 +7,22 @@ import numpy as np
 from functrans._array.array import Array, result
 from functrans._array.operands import as_array, value_of
 from functrans._array.registry import implements, refuse_keywords
-from functrans._core.dispatch import Tensor
-from functrans._core.errors import ValueDependenceError
 from functrans._core.spec import Value
 from functrans._ops import factorisations, matrices, pseudoinverse, spectra
 from functrans._ops.control import opaque
 from functrans._ops.linalg import adjoint, as_column, as_row
 from functrans._ops.pointwise import equal, is_complex, real, where
-from functrans._ops.reductions import all_true, argmax
+from functrans._ops.reductions import argmax
 from functrans._ops.shapes import broadcast
 from functrans._ops.ufuncs import absolute
-from functrans._transforms.batching import BatchedTensor
 from functrans.numpy._composition import composed
+from functrans.numpy._decisions import unanimous
 from functrans.numpy._linalg import lapack_dtype, per_matrix_result, rectangular, square
 
 _EMPTY = np.empty((0, 0))
 EigResult, EighResult = type(np.linalg.eig(_EMPTY)), type(np.linalg.eigh(_EMPTY))
 QRResult, SVDResult = type(np.linalg.qr(_EMPTY)), type(np.linalg.svd(_EMPTY))
 _NO_VALUE: Any = np._NoValue
-
-
-def _holds_throughout(flag: Value, purpose: str) -> bool:
-    while isinstance(flag, Tensor):
-        flag = all_true(flag, axes=tuple(range(flag.ndim))) if flag.ndim else flag
-        flag = flag.value if type(flag) is BatchedTensor else flag.decide(purpose)
-    return bool(flag.all())
-
-
-def unanimous(condition: Any, purpose: str, way_out: str) -> bool:
-    """Like ``bool``, but it also works under vmap for as long as all examples agree."""
-    flag = value_of(condition)
-    if _holds_throughout(flag, purpose):
-        return True
-    if _holds_throughout(~flag, purpose):
-        return False
-    raise ValueDependenceError(f"{purpose} differs between the examples of a vmap.", way_out)
 
 
 @implements(np.linalg.cholesky)

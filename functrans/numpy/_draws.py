@@ -13,8 +13,7 @@ import numpy as np
 
 from functrans._array.array import WEAK, Array, result
 from functrans._array.constants import adopt, map_nested
-from functrans._array.operands import as_array, is_constant
-from functrans._array.python_numbers import as_python
+from functrans._array.operands import as_array, is_constant, require
 from functrans._core.dispatch import Tensor, inside_transform
 from functrans._core.errors import UnsupportedError
 from functrans._core.spec import NDArray, Shape
@@ -80,7 +79,7 @@ class Reparameterised:
 
     def _shifted(self, name: str, loc: Any, scale: Any, size: Any) -> Any:
         loc, scale = _as_double(loc), _as_double(scale)
-        as_python(~np.less(scale, 0), ValueError, "scale < 0")
+        require(~np.less(scale, 0), ValueError, "scale < 0")
         return loc + scale * self._draw(name, size=_size(size, loc, scale))
 
     def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
@@ -128,7 +127,7 @@ class Reparameterised:
             chosen = self._draw("choice", count, size, replace, p)
         elif replace:  # as NumPy does it
             cumulative = np.cumsum(_as_double(p))
-            as_python(
+            require(
                 np.all(_as_double(p) >= 0) & (abs(cumulative[-1] - 1) < 1e-7),
                 ValueError,
                 "p is no distribution",

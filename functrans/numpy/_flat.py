@@ -10,11 +10,11 @@ import numpy as np
 from functrans._array.aliases import storage_of
 from functrans._array.array import Array, is_contiguous, layout_of, view
 from functrans._array.constants import map_nested
-from functrans._array.operands import as_array, is_constant, value_of
+from functrans._array.operands import ArrayLike, as_array, is_constant, value_of
 from functrans._array.registry import implements
 from functrans._core.errors import SharedWriteError
 from functrans._core.spec import NDArray, Shape
-from functrans.numpy._value_checks import decided
+from functrans.numpy._decisions import decided
 
 
 def _coordinates(position: Any, shape: Shape) -> tuple[Any, ...]:
@@ -45,7 +45,7 @@ def _comparison(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]
     return lambda self, other: compare(self.copy(), _elements(other))
 
 
-class FlatIterator:
+class FlatIterator(ArrayLike):
     """Stands for a ``numpy.flatiter`` over an Array."""
 
     def __init__(self, base: Array) -> None:

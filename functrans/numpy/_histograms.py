@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from functrans._array.array import result
-from functrans._array.operands import as_array, is_constant, value_of
+from functrans._array.operands import as_array, is_constant, require, value_of
 from functrans._array.registry import implements, refuse_keywords
 from functrans._core.errors import UnsupportedError, ValueDependenceError
 from functrans._ops import ordering
 from functrans._ops.control import check
 from functrans.numpy._composition import composed
-from functrans.numpy._requirements import require
 from functrans.numpy._taking import converted
 
 

@@ -9,16 +9,23 @@ import numpy as np
 
 from functrans._array.array import layout_of, new_array
 from functrans._array.constants import adopt
-from functrans._array.operands import as_array, has_array, promotion_type, stand_in, value_of
+from functrans._array.operands import (
+    as_array,
+    has_array,
+    promotion_type,
+    require,
+    stand_in,
+    value_of,
+)
 from functrans._array.registry import IMPLEMENTATIONS, implements
 from functrans._core.errors import UnsupportedError
 from functrans._core.spec import Shape
 from functrans.numpy._composition import composed
 from functrans.numpy._creation import array
+from functrans.numpy._decisions import decided
 from functrans.numpy._metadata import ndim_of
 from functrans.numpy._ranges import arange, count_steps, linspace
 from functrans.numpy._shapes import as_any_array
-from functrans.numpy._value_checks import decided, ensure
 
 
 def _laid_along(line: Any, axis: int, ndim: int) -> Any:
@@ -89,7 +96,7 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
     for item, length, stride, rule in zip(multi_index, shape, strides, modes, strict=True):
         index = _integers(item)
         if rule == "raise" or not length:
-            ensure((index >= 0) & (index < length), ValueError, "invalid entry in coordinates")
+            require((index >= 0) & (index < length), ValueError, "invalid entry in coordinates")
         elif rule in ("wrap", "clip"):
             index = index % length if rule == "wrap" else np.clip(index, 0, length - 1)
         else:
@@ -102,7 +109,7 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
 def unravel_index(indices: Any, shape: Any, order: str = "C") -> tuple[Any, ...]:
     flat, (lengths, strides) = _integers(indices), _shape_and_strides(shape, order)
     size = math.prod(lengths)
-    ensure((flat >= 0) & (flat < size), ValueError, f"an index is out of bounds for size {size}")
+    require((flat >= 0) & (flat < size), ValueError, f"an index is out of bounds for size {size}")
     # NumPy's results are the columns of one array.
     table = flat[..., None] // np.array(strides, np.intp) % np.array(lengths, np.intp)
     columns: Any = new_array(value_of(table), (*layout_of(as_array(flat)).order, flat.ndim))

@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.operands import as_array
+from functrans._array.operands import as_array, require
 from functrans.numpy._composition import composed
-from functrans.numpy._requirements import require
 from functrans.numpy._taking import converted
 
 

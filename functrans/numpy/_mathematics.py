@@ -14,7 +14,7 @@ from functrans._array.ufuncs import deliver
 from functrans._ops import entire
 from functrans.numpy import _signals  # noqa: F401
 from functrans.numpy._composition import composed
-from functrans.numpy._presumption import holds
+from functrans.numpy._decisions import holds
 
 
 def _strong(x: Any) -> Any:

@@ -9,7 +9,7 @@ from functrans._array.array import WEAK, Array
 from functrans._array.operands import as_array, has_array, promotion_type, stand_in, value_of
 from functrans._array.registry import IMPLEMENTATIONS, implements
 from functrans._core.dispatch import Tensor
-from functrans.numpy._value_checks import decided
+from functrans.numpy._decisions import decided
 
 
 def _model(x: Any) -> Any:

@@ -7,13 +7,12 @@ from typing import Any
 import numpy as np
 
 from functrans._array.array import Array
-from functrans._array.operands import as_array
+from functrans._array.operands import as_array, require
 from functrans._array.registry import IMPLEMENTATIONS
 from functrans._array.ufunc_methods import NO_VALUE
 from functrans._array.ufuncs import deliver_exactly, mask_value
 from functrans.numpy import _reductions
 from functrans.numpy._composition import composed
-from functrans.numpy._requirements import require
 
 
 def _filled(a: Any, fill: float) -> Any:

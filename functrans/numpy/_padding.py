@@ -10,7 +10,7 @@ from functrans._array.array import is_contiguous, new_array
 from functrans._array.operands import as_array, has_array, value_of
 from functrans._array.registry import implements
 from functrans._ops.shapes import along
-from functrans.numpy._value_checks import decided
+from functrans.numpy._decisions import decided
 
 # Given an array, an axis, a width and the mode's option, it makes what goes before the array.
 # What goes after is made by the same function, from the array reversed.

@@ -17,7 +17,7 @@ from functrans._array.registry import implements
 from functrans._core.errors import UnsupportedError, ValueDependenceError
 from functrans._ops.control import opaque
 from functrans.numpy._composition import composed
-from functrans.numpy._presumption import holds
+from functrans.numpy._decisions import holds
 
 
 def _coefficients(p: Any) -> Any:

@@ -12,13 +12,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from functrans._array.array import Array
-from functrans._array.operands import as_array, value_of
+from functrans._array.operands import as_array, require, value_of
 from functrans._array.ufunc_methods import NO_VALUE
 from functrans._array.ufuncs import deliver_exactly
 from functrans._ops import ordering
 from functrans._ops.reductions import kept_shape
 from functrans.numpy._composition import composed
-from functrans.numpy._requirements import require
 
 
 def _plotting_position(alpha: float) -> Callable[[Any, Any], Any]:

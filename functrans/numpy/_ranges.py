@@ -5,17 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.operands import as_array, promotion_type, supported
+from functrans._array.operands import as_array, promotion_type, require, supported
 from functrans._array.registry import refuse_keywords
 from functrans.numpy._composition import composed
 from functrans.numpy._creation import check_device
 from functrans.numpy._metadata import ndim_of
-from functrans.numpy._value_checks import ensure
 
 
 def count_steps(start: Any, stop: Any, step: Any) -> int:
     """The length of a range. It alone is decided, so that its elements stay traced."""
-    ensure(step != 0, ZeroDivisionError, "division by zero")
+    require(step != 0, ZeroDivisionError, "division by zero")
     return max(int(np.ceil((stop - start) / step)), 0)
 
 
@@ -98,7 +97,7 @@ def geomspace(
     ends = as_array(start), as_array(stop)
     working = np.result_type(*ends, 1.0, np.dtype(dtype))
     first, last = (x.astype(working) for x in ends)
-    ensure((first != 0) & (last != 0), ValueError, "Geometric sequence cannot include zero")
+    require((first != 0) & (last != 0), ValueError, "Geometric sequence cannot include zero")
     # Turned so that it starts on the positive axis, the sequence avoids the logarithm's cut.
     direction = first / abs(first) if working.kind == "c" else np.sign(first)
     first, last = first / direction, last / direction

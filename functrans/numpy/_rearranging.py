@@ -8,14 +8,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from functrans._array.array import Array
-from functrans._array.operands import as_array, is_constant
+from functrans._array.operands import as_array, is_constant, require
 from functrans._array.registry import implements
 from functrans._ops.shapes import along
 from functrans.numpy._composition import composed
+from functrans.numpy._decisions import decided
 from functrans.numpy._flat import FlatIterator
 from functrans.numpy._metadata import ndim_of
 from functrans.numpy._shapes import atleast_1d
-from functrans.numpy._value_checks import decided, ensure
 
 
 def _with_axis(a: Any, axis: Any) -> tuple[Any, int]:
@@ -41,7 +41,7 @@ def _position(index: Any, length: int, last: int) -> Any:
         raise IndexError("indices must be of integer or boolean type")
     index = index.astype(np.intp)
     message = f"an index is out of bounds for an axis with size {length}"
-    ensure((index >= -length) & (index <= last), IndexError, message)
+    require((index >= -length) & (index <= last), IndexError, message)
     return index + length * (index < 0)
 
 

@@ -12,13 +12,12 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from functrans._array.array import Array, result
-from functrans._array.operands import as_array, value_of
+from functrans._array.operands import as_array, require, value_of
 from functrans._core.dispatch import Op
 from functrans._core.spec import Value
 from functrans._ops import ordering, reductions, shapes
 from functrans.numpy import _interpolation, _sets  # noqa: F401
 from functrans.numpy._composition import composed
-from functrans.numpy._requirements import require
 from functrans.numpy._taking import take_along_axis
 
 

@@ -13,8 +13,8 @@ from functrans._array.layout import Layout, dense
 from functrans._array.operands import stand_in
 from functrans._array.registry import implements
 from functrans._core.errors import ArgumentError
+from functrans.numpy._decisions import decided
 from functrans.numpy._shapes import as_any_array
-from functrans.numpy._value_checks import decided
 
 
 @implements(stride_tricks.sliding_window_view)

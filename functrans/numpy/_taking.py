@@ -6,11 +6,10 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from functrans._array.array import Array
-from functrans._array.operands import as_array, promote, value_of
+from functrans._array.operands import as_array, promote, require, value_of
 from functrans._array.registry import implements
 from functrans._array.ufuncs import deliver_exactly
 from functrans.numpy._composition import composed
-from functrans.numpy._requirements import require
 
 _MODES = {"clip": "clip", "wrap": "wrap", "raise": "raise", 0: "clip", 1: "wrap", 2: "raise"}
 

@@ -14,7 +14,8 @@ from functrans._ops import factorisations, matrices, spectra
 from functrans._ops.linalg import adjoint
 from functrans._ops.shapes import swap_last
 from functrans.numpy._composition import composed
-from functrans.numpy._decompositions import general_spectrum, hermitian_spectrum, unanimous
+from functrans.numpy._decisions import unanimous
+from functrans.numpy._decompositions import general_spectrum, hermitian_spectrum
 from functrans.scipy._lapack import (
     at_least_matrix,
     operands,

@@ -1,21 +1,15 @@
 """How ``scipy.linalg`` takes its operands: their dtypes, shapes and finiteness."""
 
-import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from functrans._array.array import result
-from functrans._array.operands import as_array, value_of
+from functrans._array.operands import as_array, require, value_of
 from functrans._core.spec import Value
-from functrans._ops.control import check
 from functrans._ops.linalg import as_column
 from functrans._ops.shapes import broadcast, reshape
-
-
-def require(condition: Any, error: type[Exception], message: str) -> None:
-    check(value_of(condition), error=functools.partial(error, message))
 
 
 def require_finite(x: Any) -> None:

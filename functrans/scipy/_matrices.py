@@ -10,7 +10,7 @@ from functrans._array.operands import as_array, value_of
 from functrans._array.registry import refuse_keywords
 from functrans._core.spec import Value
 from functrans.numpy._composition import composed
-from functrans.numpy._decompositions import unanimous
+from functrans.numpy._decisions import unanimous
 from functrans.numpy._linalg import square
 from functrans.scipy import _matrix_ops
 from functrans.scipy._lapack import at_least_matrix, require_finite

@@ -12,7 +12,7 @@ from scipy import stats
 from scipy.stats import _multivariate as frozen_classes
 
 from functrans._array.array import Array
-from functrans._array.operands import is_constant, value_of
+from functrans._array.operands import is_constant, require, value_of
 from functrans._array.registry import IMPLEMENTATIONS
 from functrans._core.errors import UnsupportedError
 from functrans._ops.control import check, opaque
@@ -22,10 +22,6 @@ from functrans.scipy._frozen import Frozen, accepting_arrays, in_double, untrace
 LogDensity = Callable[[Any], Any]
 
 _SINGULAR = 1e6 * np.finfo(float).eps  # SciPy drops eigenvalues below this share of the largest
-
-
-def _require(holds: Any, message: str) -> None:
-    check(value_of(holds), error=functools.partial(ValueError, message))
 
 
 def _squeezed(x: Any) -> Any:
@@ -101,7 +97,7 @@ def _student(
     loc: Any = None, shape: Any = 1, df: Any = 1, allow_singular: bool = False
 ) -> tuple[LogDensity, dict[str, Any]]:
     ellipsoid, df = _Ellipsoid(loc, shape, allow_singular), in_double(1 if df is None else df)
-    _require(df > 0, "`df` must be greater than zero")
+    require(df > 0, ValueError, "`df` must be greater than zero")
     attributes = {"dim": ellipsoid.dim, "loc": ellipsoid.centre, "shape": ellipsoid.matrix}
     return functools.partial(ellipsoid.student, df), attributes | {"df": df}
 
@@ -110,7 +106,7 @@ def _dirichlet(alpha: Any) -> tuple[LogDensity, dict[str, Any]]:
     alpha = in_double(alpha)
     if alpha.ndim != 1:
         raise ValueError(f"`alpha` must have one axis, but its shape is {alpha.shape}")
-    _require(~(alpha <= 0), "every entry of `alpha` must be greater than zero")
+    require(~(alpha <= 0), ValueError, "every entry of `alpha` must be greater than zero")
 
     def log_density(x: Any) -> Any:
         x = in_double(x)
@@ -119,9 +115,13 @@ def _dirichlet(alpha: Any) -> tuple[LogDensity, dict[str, Any]]:
         if len(x) < len(alpha):
             x = np.concatenate([x, 1 - np.sum(x, 0, keepdims=True)])
         powers = (alpha if x.ndim == 1 else alpha[:, None]) - 1
-        _require(~((x < 0) | (x > 1)), "every entry of `x` must be between 0 and 1")
-        _require(~((x == 0) & (powers < 0)), "`x` must be positive where `alpha` is below 1")
-        _require(~(abs(np.sum(x, 0) - 1) > 1e-9), "`x` must sum to 1 along its first axis")
+        require(~((x < 0) | (x > 1)), ValueError, "every entry of `x` must be between 0 and 1")
+        require(
+            ~((x == 0) & (powers < 0)), ValueError, "`x` must be positive where `alpha` is below 1"
+        )
+        require(
+            ~(abs(np.sum(x, 0) - 1) > 1e-9), ValueError, "`x` must sum to 1 along its first axis"
+        )
         log_beta = np.sum(sc.gammaln(alpha)) - sc.gammaln(np.sum(alpha))
         return _squeezed(np.sum(sc.xlogy(powers, x), 0) - log_beta)
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy.linalg
 
 from functrans._array.array import result
-from functrans._array.operands import as_array, value_of
+from functrans._array.operands import as_array, require, value_of
 from functrans._array.registry import refuse_keywords
 from functrans._core.errors import UnsupportedError
 from functrans._core.spec import Value
@@ -21,7 +21,6 @@ from functrans.scipy._lapack import (
     at_least_matrix,
     common_stack,
     operands,
-    require,
     require_finite,
     require_matrix,
     require_square,

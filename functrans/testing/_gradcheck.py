@@ -4,7 +4,7 @@ Inputs and outputs are laid out as real vectors, a complex number taking two pla
 convention a pullback is then simply the transpose of the Jacobian.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from functrans._transforms.functionalize import functionalize
 from functrans._transforms.reverse import vjp
 from functrans._transforms.vmap import vmap
 
+_LOCATE_UP_TO = 1_000_000  # the largest Jacobian in which a fast check looks for the bad entry
 MODES = ("reverse", "forward", "batched", "repeat")
 
 
@@ -76,13 +77,23 @@ class _Coordinates:
         ][place]
 
 
-def _differences(evaluate: Callable[[NDArray], NDArray], point: NDArray, step: float) -> NDArray:
-    """The Jacobian, by central differences of fourth order."""
+def _differences(
+    evaluate: Callable[[NDArray], NDArray], point: NDArray, steps: NDArray, step: float
+) -> NDArray:
+    """The Jacobian times each direction, as columns, by central differences of fourth order."""
     columns = []
-    for shift in step * np.eye(len(point)):
+    for shift in step * steps:
         far_back, back, ahead, far_ahead = (evaluate(point + k * shift) for k in (-2, -1, 1, 2))
         columns.append((8 * (ahead - back) - (far_ahead - far_back)) / (12 * step))
     return np.stack(columns, axis=-1)
+
+
+def _directions(size: int, fast: bool) -> NDArray:
+    """As rows: every unit vector, or two random vectors in which no coordinate is small."""
+    if not fast:
+        return np.eye(size)
+    generator = np.random.default_rng(size)
+    return np.copysign(generator.uniform(0.5, 1.0, (2, size)), generator.normal(size=(2, size)))
 
 
 def _prepare(f: Callable[..., Any], inputs: Any) -> tuple[Any, _Coordinates, _Coordinates]:
@@ -111,34 +122,66 @@ def _prepare(f: Callable[..., Any], inputs: Any) -> tuple[Any, _Coordinates, _Co
     return lambda values: ys.select(call(values)), xs, ys
 
 
-def _jacobians(function: Any, xs: _Coordinates, ys: _Coordinates, modes: Sequence[str]) -> Any:
-    """Each mode's name and its Jacobian."""
+def _projections(
+    function: Any, xs: _Coordinates, ys: _Coordinates, into: NDArray, out_of: NDArray, modes: Any
+) -> Iterator[tuple[str, NDArray]]:
+    """Each mode's name, and its value for ``out_of @ jacobian @ into.T``."""
     point = xs.unpack(xs.vector)
-    units_in, units_out = np.eye(xs.vector.size), np.eye(ys.vector.size)
 
     def push(tangents: Any) -> Any:
         return jvp(function, (point,), (tangents,))[1]
 
+    def pull_each() -> NDArray:
+        return np.stack([xs.pack(pullback(ys.unpack(row))[0]) for row in out_of])
+
     if {"reverse", "repeat"} & {*modes}:
         pullback = vjp(function, point)[1]
-        first = np.stack([xs.pack(pullback(ys.unpack(unit))[0]) for unit in units_out])
-        yield "reverse mode", first
+        yield "reverse mode", _along(first := pull_each(), into)
         if "batched" in modes:
-            found = vmap(pullback)(ys.unpack(units_out))[0]
-            yield "batched reverse mode", xs.pack(found, units_out.shape[:1])
-        if "repeat" in modes:
-            again = np.stack([xs.pack(pullback(ys.unpack(unit))[0]) for unit in units_out])
-            if not np.array_equal(again, first):
-                raise GradcheckError(
-                    "the pullback gave different answers when it was called again.",
-                    "Look for a derivative rule that changes what it has saved.",
-                )
+            found = vmap(pullback)(ys.unpack(out_of))[0]
+            yield "batched reverse mode", _along(xs.pack(found, out_of.shape[:1]), into)
+        if "repeat" in modes and not np.array_equal(pull_each(), first):
+            raise GradcheckError(
+                "the pullback gave different answers when it was called again.",
+                "Look for a derivative rule that changes what it has saved.",
+            )
     if "forward" in modes:
-        yield "forward mode", np.stack([ys.pack(push(xs.unpack(unit))) for unit in units_in], -1)
+        found = np.stack([ys.pack(push(xs.unpack(row))) for row in into])
+        yield "forward mode", _along(found, out_of).T
         if "batched" in modes:
-            yield (
-                "batched forward mode",
-                ys.pack(vmap(push)(xs.unpack(units_in)), units_in.shape[:1]).T,
+            found = ys.pack(vmap(push)(xs.unpack(into)), into.shape[:1])
+            yield "batched forward mode", _along(found, out_of).T
+
+
+def _along(rows: NDArray, directions: NDArray) -> NDArray:
+    """``rows @ directions.T``, except that unit vectors spread no NaN to other entries."""
+    return rows if np.count_nonzero(directions) == directions.trace() else rows @ directions.T
+
+
+def _compare(
+    function: Any, xs: _Coordinates, ys: _Coordinates, fast: bool, modes: Any, *limits: Any
+) -> None:
+    precision = float(max(xs.precision, ys.precision))
+    defaults = precision**0.3, precision**0.38, precision**0.38
+    step, atol, rtol = (x if x is not None else y for x, y in zip(limits, defaults, strict=True))
+    into, out_of = _directions(xs.vector.size, fast), _directions(ys.vector.size, fast)
+    slopes = _differences(lambda x: ys.pack(function(xs.unpack(x))), xs.vector, into, step)
+    # Rounding a large output limits what differences of it can resolve.
+    errors = atol + rtol * abs(slopes) + 4 * precision / step * abs(ys.vector)[:, None]
+    expected, allowed = _along(slopes.T, out_of).T, np.sqrt(_along(errors.T**2, out_of**2).T)
+    for mode, found in _projections(function, xs, ys, into, out_of, modes):
+        for row, column in np.argwhere(~(abs(found - expected) <= allowed))[:1]:
+            if fast and xs.vector.size * ys.vector.size <= _LOCATE_UP_TO:
+                _compare(function, xs, ys, False, modes, *limits)  # which names the entry
+            what = (
+                "a random projection of the Jacobian"
+                if fast
+                else f"the derivative of {ys.name(row)} by {xs.name(column)}"
+            )
+            raise GradcheckError(
+                f"in {mode}, {what} is {found[row, column]:.9g}, "
+                f"but finite differences give {expected[row, column]:.9g}.",
+                "Look for a wrong rule, stop_gradient or a kink here, or try another `eps`.",
             )
 
 
@@ -147,6 +190,7 @@ def gradcheck(
     inputs: tuple[Any, ...],
     *,
     raise_exception: bool = True,
+    fast: bool = False,
     eps: float | None = None,
     atol: float | None = None,
     rtol: float | None = None,
@@ -158,25 +202,13 @@ def gradcheck(
     reverse mode, forward mode, both under ``vmap``, and that a pullback repeats. The step ``eps``
     and the tolerances default to what suits the least precise dtype. On a mismatch it raises
     ``GradcheckError``, or returns False if ``raise_exception`` is unset.
+
+    With ``fast`` it compares only random projections of the Jacobian, at a fixed number of calls.
     """
     if not {*modes} <= {*MODES} or not {*modes} - {"batched"}:
         raise ArgumentError(f"modes is {modes!r}.", f"Choose from {MODES}, and not only 'batched'.")
-    function, xs, ys = _prepare(f, inputs)
-    precision = float(max(xs.precision, ys.precision))
-    step = precision**0.3 if eps is None else eps
-    atol, rtol = (precision**0.38 if given is None else given for given in (atol, rtol))
-    expected = _differences(lambda x: ys.pack(function(xs.unpack(x))), xs.vector, step)
-    # Rounding a large output limits what differences of it can resolve.
-    allowed = atol + rtol * abs(expected) + 4 * precision / step * abs(ys.vector)[:, None]
     try:
-        for mode, found in _jacobians(function, xs, ys, modes):
-            for row, column in np.argwhere(~(abs(found - expected) <= allowed))[:1]:
-                raise GradcheckError(
-                    f"in {mode}, the derivative of {ys.name(row)} by {xs.name(column)} is "
-                    f"{found[row, column]:.9g}, but finite differences give "
-                    f"{expected[row, column]:.9g}.",
-                    "Look for stop_gradient or a kink at this point, or try another `eps`.",
-                )
+        _compare(*_prepare(f, inputs), fast, modes, eps, atol, rtol)
     except GradcheckError:
         if raise_exception:
             raise

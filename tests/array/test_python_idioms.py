@@ -6,7 +6,7 @@ import math
 import numpy as onp
 import pytest
 import scipy.sparse
-from oracles import FD_TOL, central, close, rand
+from oracles import FD_TOL, central, check_grad, close, rand
 
 import functrans as ft
 import functrans.numpy as np
@@ -94,3 +94,24 @@ def test_an_integer_that_python_has_used_is_a_constant_from_then_on():
     close(graph(rand(4, seed=1), 3), f(rand(4, seed=1), 3))
     with pytest.raises(ft.GraphMismatchError):
         graph(rand(4), 4)
+
+
+def test_flat_is_an_operand_and_a_target():
+    def f(np, x):
+        table = np.zeros((2, 3))
+        table.flat = x[:2]
+        table[0] += x.flat
+        return np.sum(np.array(table.T.flat) ** 2 * np.arange(6))
+
+    check_grad(f, rand(3))
+
+
+def test_debug_mode_runs_a_callback_only_as_often_as_numpy_does():
+    calls = []
+
+    def f(x):
+        return np.apply_along_axis(lambda row: calls.append(1) or row * x[0, 0], 0, x).sum()
+
+    with ft.debug_mode():
+        ft.grad(f)(rand(2, 3))
+    assert len(calls) == 3

@@ -167,3 +167,17 @@ def test_polyfit_warns_of_a_deficient_rank():
 def test_what_cannot_be_honoured_is_refused_by_name(function, named):
     with pytest.raises(ft.UnsupportedError, match=named):
         ft.make_fx(function)(random(2, 2))
+
+
+@pytest.mark.parametrize("f", [lambda x: abs(x) ** 2, lambda x: np.square(np.abs(x * 1j))])
+def test_a_squared_magnitude_keeps_its_curvature_at_zero(f):
+    assert_allclose(ft.hessian(lambda x: f(x).sum())(np.zeros(2)), 2 * np.eye(2))
+
+
+def test_a_magnitude_that_was_overwritten_is_squared_as_it_now_is():
+    def f(x):
+        size = abs(x)
+        size[0] = 3 * x[1]
+        return np.sum(size**2)
+
+    assert_allclose(ft.grad(f)(np.array([-1.0, 2.0])), [0.0, 40.0])

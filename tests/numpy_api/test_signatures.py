@@ -27,6 +27,8 @@ def has_signature(function):
     """Ufuncs share one set of keywords, and operators and methods one calling convention."""
     if isinstance(function, np.ufunc | str) or hasattr(function, "__self__"):
         return False
+    if not hasattr(function, "__name__"):  # a distribution, which takes its parameters as *args
+        return False
     if not getattr(function, "__module__", "").startswith(("numpy", "scipy")):
         return False
     try:

@@ -51,16 +51,13 @@ class Survey:
         finally:
             self._depth -= 1
 
-    def keep(self, values):
+    def keep(self, *ignored):
         pass
 
-    def compare(self, program, arguments, outputs):
-        pass
-
-    def rule(self, op, line, apply, seeds):
+    def rule(self, op, line, apply, given):
         return apply()
 
-    reuse = verify = keep
+    reuse = verify = compare = keep
 
 
 def exercise(sample):

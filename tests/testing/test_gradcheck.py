@@ -108,3 +108,22 @@ def test_pullback_that_drifts_is_caught(monkeypatch):
 def test_check_that_could_not_fail_is_refused(check, f, inputs):
     with pytest.raises((ft.ArgumentError, ft.OutputError)):
         check(f, inputs, raise_exception=False)
+
+
+def test_fast_mode_takes_a_fixed_number_of_calls_and_still_names_the_entry():
+    calls = []
+
+    def f(params, broken):
+        calls.append(1)
+        y = np.tanh(params["w"]) * np.cumsum(params["w"])
+        if broken:
+            y[7] += params["w"][3] - ft.stop_gradient(params["w"][3])
+        return y
+
+    for w in (rand(5000), rand(50) * 1j + 1, rand(50).astype("float32")):
+        calls.clear()
+        assert ft.gradcheck(f, ({"w": w}, False), fast=True)
+        assert len(calls) < 20
+    assert not ft.gradcheck(f, ({"w": rand(5000) / 100}, True), fast=True, raise_exception=False)
+    with pytest.raises(ft.GradcheckError, match=r"reverse.*output\[7\] by inputs\[0\]\['w'\]\[3\]"):
+        ft.gradcheck(f, ({"w": rand(50)}, True), fast=True)

@@ -6,7 +6,16 @@ from op_table import Sample, complexes, floats, given, integers, matrices
 def samples():
     x = floats(2, 3)
     yield Sample("ft.stop_gradient(x * 2)", x, reference="x * 2", smooth=False)
+    yield Sample(
+        "f = ft.custom_jvp(np.sin); f.defjvps(lambda t, out, a: t * np.cos(a)); f(x)",
+        x,
+        reference="np.sin(x)",
+    )
+    yield Sample(
+        "ft.custom_op(onp.exp, jvp=lambda out, _, t: out * t[0])(x)", x, reference="np.exp(x)"
+    )
     for y in x, complexes(3):
+        yield Sample("abs(x) ** 2", y)
         yield Sample("ft.jvp(np.sin, (x,), (y,))[1]", y, y, reference="np.cos(x) * y")
     yield Sample(
         "ft.jvp(lambda a: ft.jvp(np.sin, (a,), (y,))[1], (x,), (z,))[1]",

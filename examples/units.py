@@ -1,0 +1,106 @@
+"""Propagate physical units, and catch mistakes in them, with a wrapper made of public names."""
+
+import numpy
+
+import functrans as ft
+import functrans.numpy as np
+from functrans import extend
+
+
+class Unit:
+    """A product of powers of base units, as in ``Unit(m=1, s=-2)``."""
+
+    def __init__(self, **powers):
+        self.powers = {base: power for base, power in sorted(powers.items()) if power}
+
+    def __mul__(self, other):
+        bases = self.powers | other.powers
+        return Unit(**{b: self.powers.get(b, 0) + other.powers.get(b, 0) for b in bases})
+
+    def __pow__(self, exponent):
+        return Unit(**{base: power * exponent for base, power in self.powers.items()})
+
+    def __eq__(self, other):
+        return isinstance(other, Unit) and self.powers == other.powers
+
+    def __repr__(self):
+        return " ".join(f"{base}^{power:g}" for base, power in self.powers.items()) or "1"
+
+
+class UnitError(Exception):
+    pass
+
+
+class Quantity(extend.Tensor):
+    def __init__(self, level, value, unit):
+        super().__init__(level, value)
+        self.unit = unit
+
+
+PRODUCTS = {"multiply", "matmul", "scale", "scale_either"}  # the last two occur in derivatives
+POWERS = {"square": 2, "sqrt": 0.5, "reciprocal": -1, "cbrt": 1 / 3}
+UNIT_PRESERVING = {
+    *("add", "subtract", "negative", "absolute", "maximum", "minimum", "where", "hypot", "astype"),
+    *("sum", "max", "min", "cumsum", "concatenate", "stack", "copy", "take"),
+}
+
+
+class Units(extend.Interpreter):
+    def wrap(self, value, unit):
+        return Quantity(self, value, unit)
+
+    def lower(self, value):
+        return self.unwrap(value), self.unit_of(value)
+
+    def unit_of(self, value):
+        return value.unit if self.owns(value) else Unit()
+
+    def apply(self, op, operands, params):
+        unit = self.unit_of_result(op, operands)
+        out = op(*map(self.unwrap, operands), **params)
+        return out if op.multiple or out.dtype.kind not in "fc" else Quantity(self, out, unit)
+
+    def unit_of_result(self, op, operands):
+        first, last = self.unit_of(operands[0]), self.unit_of(operands[-1])
+        if op.name in PRODUCTS:
+            return first * last
+        if op.name == "divide":
+            return first * last**-1
+        if op.name in POWERS:
+            return first ** POWERS[op.name]
+        if op.name == "power" and isinstance(operands[1], numpy.generic):
+            return first ** operands[1].item()
+        units = [self.unit_of(x) for x in operands if x.dtype.kind in "fc" and not is_zero(x)]
+        if any(unit != units[0] for unit in units):
+            raise UnitError(f"{op.name} mixes {' and '.join(map(repr, units))}")
+        # Views, and the writes that consume their target, only move numbers about.
+        if op.name in UNIT_PRESERVING or op.aliasing is not extend.Aliasing.FRESH:
+            return units[0]
+        if units[0] != Unit() and not op.name.startswith(("less", "greater", "equal", "sign")):
+            raise UnitError(f"{op.name} needs a pure number, not {units[0]}")
+        return Unit()
+
+
+def is_zero(x):
+    """Zero has every unit, so that ``np.zeros`` can be filled with any."""
+    return isinstance(x, numpy.ndarray | numpy.generic) and not x.any()
+
+
+def with_units(f, *units):
+    """A function that gives ``(value, unit)`` for each output, given its arguments' units."""
+    return lambda *args: Units().run(f, args, units)
+
+
+def fall(gravity, dt, steps=10):
+    height, speed = np.zeros(steps + 1), 0.0
+    later = height[1:]
+    for n in range(steps):
+        speed = speed + gravity * dt
+        later[n] = height[n] - speed * dt
+    return height[-1]
+
+
+if __name__ == "__main__":
+    units = Unit(m=1, s=-2), Unit(s=1)
+    print("height:           ", with_units(fall, *units)(9.81, 0.1))
+    print("its slope by time:", with_units(ft.grad(fall, 1), *units)(9.81, 0.1))

@@ -1,0 +1,1 @@
+"""What users add: derivative rules, opaque ops, and interpreters of their own."""

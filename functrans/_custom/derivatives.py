@@ -1,0 +1,131 @@
+"""``custom_jvp`` and ``custom_vjp``."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from functrans._array.array import Array, is_traced
+from functrans._core import pytree
+from functrans._core.errors import ArgumentError, OutputError
+from functrans._custom.user_rule import Closure, Sealed, with_rule
+from functrans._transforms.boundary import Boundary
+from functrans._transforms.derivatives import stop_gradient
+from functrans._transforms.transformed import Transformed
+
+_READ_ONLY = "but a function with a custom derivative must leave its arguments as they are"
+
+
+def has_traced(tree: Any) -> bool:
+    return any(type(leaf) is Array and is_traced(leaf) for leaf in pytree.leaves(tree))
+
+
+def name_of(function: Any) -> str:
+    return str(getattr(function, "__name__", type(function).__name__))
+
+
+def _by_position(function: Any, args: Any, kwargs: Any) -> tuple[Any, ...]:
+    if inspect.isfunction(inspect.unwrap(function)):
+        bound = inspect.signature(function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        args, kwargs = bound.args, {name: kwargs[name] for name in bound.kwargs if name in kwargs}
+    if kwargs:
+        raise ArgumentError(
+            f"{name_of(function)} has a custom derivative, so {next(iter(kwargs))!r} "
+            "cannot be a keyword-only argument.",
+            "Make it a positional parameter, and list it in nondiff_argnums if need be.",
+        )
+    return tuple(args)
+
+
+def _pair(found: Any, rule: Any, parts: str) -> Sequence[Any]:
+    if not isinstance(found, tuple | list) or len(found) != 2:
+        raise OutputError(f"the rule {name_of(rule)} did not return a pair.", f"Return {parts}.")
+    return found
+
+
+def _run_custom(
+    function: Any, args: Any, kwargs: Any, nondiff_argnums: Any, rules: list[Any]
+) -> Any:
+    if not has_traced((args, kwargs)):
+        return function(*args, **kwargs)
+    name, args = name_of(function), _by_position(function, args, kwargs)
+    if not rules:
+        raise ArgumentError(
+            f"{name} has been given no derivative rule.", "Call its defjvp or defvjp."
+        )
+    places = sorted(n % len(args) for n in nondiff_argnums)
+    fixed = tuple(args[n] for n in places)
+    primals = tuple(x for n, x in enumerate(args) if n not in places)
+    closure = Closure(name, [*rules, function, *filter(callable, pytree.leaves(args))])
+    with Sealed(name) as level:
+        boundary = Boundary(name, stop_gradient(args), {})
+        boundary.admit_rest(_READ_ONLY)
+        out = boundary.call(function, level)
+
+    def jvp(out: Any, fixed: Any, primals: Any, tangents: Any) -> Any:
+        return _pair(rules[0](*fixed, primals, tangents), rules[0], "(output, its tangent)")[1]
+
+    def forward(out: Any, fixed: Any, primals: Any) -> Any:
+        merged = list(primals)
+        for place, value in zip(places, fixed, strict=True):
+            merged.insert(place, value)
+        return _pair(rules[0](*merged), rules[0], "(output, residuals)")[1]
+
+    def backward(fixed: Any, residuals: Any, cotangent: Any) -> Any:
+        return rules[1](*fixed, residuals, cotangent)
+
+    if len(rules) == 1:
+        return with_rule(name, out, fixed, primals, closure, jvp=jvp)
+    return with_rule(name, out, fixed, primals, closure, reverse=(forward, backward))
+
+
+class _Custom(Transformed):
+    def around(self, key: Any, wrap: Callable[[Any], Any]) -> Transformed:
+        twin = type(self)(self._run, wrap(self.__wrapped__), dict(self._options))
+        twin._options["rules"] = [wrap(rule) for rule in self._options["rules"]]
+        return twin
+
+
+class CustomJvp(_Custom):
+    """A function that has, or is about to be given, a forward-mode rule."""
+
+    def defjvp(self, rule: Callable[..., Any]) -> Callable[..., Any]:
+        """``rule(*nondiff_args, primals, tangents)`` gives ``(output, its tangent)``."""
+        self._options["rules"] = [rule]
+        return rule
+
+    def defjvps(self, *terms: Callable[..., Any] | None) -> None:
+        """Give one ``term(tangent, output, *primals)`` per argument. None means no dependence."""
+
+        def rule(primals: Any, tangents: Any) -> Any:
+            out = self(*primals)
+            pairs = zip(terms, tangents, strict=True)
+            parts = [term(tangent, out, *primals) for term, tangent in pairs if term]
+            add = functools.partial(pytree.map_leaves, operator.add)
+            return out, functools.reduce(add, parts) if parts else None
+
+        self.defjvp(rule)
+
+
+class CustomVjp(_Custom):
+    """A function that has, or is about to be given, a reverse-mode rule."""
+
+    def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
+        """``fwd(*args)`` gives ``(output, residuals)``.
+
+        ``bwd(*nondiff_args, residuals, cotangent)`` gives a tuple of cotangents, one for each other
+        argument, by the conjugate transpose. None means zero.
+        """
+        self._options["rules"] = [fwd, bwd]
+
+
+def custom_jvp(f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> CustomJvp:
+    """``f``, differentiated in both modes by the rule given to its ``defjvp``."""
+    return CustomJvp(_run_custom, f, {"nondiff_argnums": tuple(nondiff_argnums), "rules": []})
+
+
+def custom_vjp(f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> CustomVjp:
+    """``f``, differentiated in both modes by the rules given to its ``defvjp``."""
+    return CustomVjp(_run_custom, f, {"nondiff_argnums": tuple(nondiff_argnums), "rules": []})

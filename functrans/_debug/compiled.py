@@ -1,0 +1,100 @@
+"""The compiled check: machine code must agree with its program, run on NumPy.
+
+The two may round differently, and a program may magnify that without limit. So where they differ,
+the program runs again with rounding noise, and the difference must be like what the noise causes.
+"""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from functrans._core.dispatch import Aliasing
+from functrans._core.source import attributed_to
+from functrans._core.spec import NDArray, Value, is_inexact
+from functrans._debug.failure import broken
+from functrans._graph.program import Node, Program, Var
+
+_TRIALS = 6
+_MARGIN = 100  # how many times the noise's effect a difference may be
+_ULPS = 8
+
+
+def _run(program: Program, arguments: Sequence[Value], step: Callable[..., None]) -> list[NDArray]:
+    values = dict(zip(program.inputs, arguments, strict=True))
+    with np.errstate(all="ignore"):
+        for node, dying in zip(program.nodes, program.last_uses, strict=True):
+            step(node, values)
+            for variable in dying:
+                del values[variable]
+    return [np.asarray(values[x] if type(x) is Var else x) for x in program.outputs]
+
+
+def _exact_step(node: Node, values: dict[Var, Value]) -> None:
+    with attributed_to(node.line):
+        node.run(values)
+
+
+def run_exactly(program: Program, arguments: Sequence[Value]) -> list[NDArray]:
+    return _run(program, arguments, _exact_step)
+
+
+def _noisy_step(generator: np.random.Generator, node: Node, values: dict[Var, Value]) -> None:
+    def noisy(x: Any) -> Any:
+        value = values[x] if type(x) is Var else x
+        if not is_inexact(value):
+            return value
+        noise = generator.uniform(-_ULPS, _ULPS, value.shape) * float(np.finfo(value.dtype).eps)
+        return np.asarray(value * (1 + noise)).astype(value.dtype)
+
+    rounds = node.op.aliasing is Aliasing.FRESH and any(map(is_inexact, node.results))
+    (node._replace(operands=tuple(map(noisy, node.operands))) if rounds else node).run(values)
+
+
+def _distance(a: NDArray, b: NDArray) -> NDArray:
+    """Zero between equal elements, NaNs included, and infinite where only one is finite."""
+    with np.errstate(all="ignore"):
+        apart = np.nan_to_num(abs(a.astype(complex) - b), nan=np.inf, posinf=np.inf)
+    least = 0 if is_inexact(a) else 1  # large integers may be one and the same complex number
+    return np.where((a == b) | ((a != a) & (b != b)), 0, np.maximum(apart, least))
+
+
+def compare(
+    program: Program,
+    arguments: Sequence[Value],
+    outputs: Sequence[Value],
+    unchecked: Callable[..., Any],
+) -> None:
+    expected = run_exactly(program, arguments)
+    suspects = {}
+    for number, (got, want) in enumerate(zip(outputs, expected, strict=True)):
+        distance = _distance(np.asarray(got), want)
+        close = (
+            _MARGIN * np.finfo(want.dtype).eps * abs(np.nan_to_num(want, posinf=0, neginf=0))
+            if is_inexact(want)
+            else 0
+        )
+        if np.any(distance > close):
+            suspects[number] = np.where(distance > close, distance, 0)
+    step = functools.partial(_noisy_step, np.random.default_rng(0))
+    for _ in range(_TRIALS if suspects else 0):
+        try:
+            trial = unchecked(_run, program, arguments, step)
+        except Exception:
+            continue  # the noise has tipped a guard, so this trial says nothing
+        for number, distance in suspects.items():
+            distance[distance <= _MARGIN * _distance(trial[number], expected[number])] = 0
+    for number, distance in suspects.items():
+        if distance.any():
+            at = np.unravel_index(distance.argmax(), distance.shape)
+            maker = next(
+                (n for n in program.nodes if any(x is program.outputs[number] for x in n.results)),
+                None,
+            )
+            raise broken(
+                "compiled",
+                f"at {list(map(int, at))} of output {number}, from {maker and maker.op}, "
+                f"compiled code gave {outputs[number][at]}, but NumPy gives {expected[number][at]}",
+                maker and maker.line,
+            )

@@ -1,0 +1,167 @@
+import functools
+import pickle
+
+import numpy as onp
+import pytest
+import scipy.linalg
+from oracles import close, rand
+
+import functrans as ft
+import functrans.numpy as np
+
+
+# The rules differ on purpose from the functions' true derivatives, so that each use of one shows.
+@ft.custom_jvp
+def by_jvp(x, y):
+    return x * y
+
+
+@by_jvp.defjvp
+def _(primals, tangents):
+    (x, y), (dx, dy) = primals, tangents
+    return by_jvp(x, y), np.cos(x) * y * dx + np.sin(x) * dy
+
+
+@ft.custom_vjp
+def by_vjp(x, y):
+    return x * y
+
+
+by_vjp.defvjp(
+    lambda x, y: (by_vjp(x, y), {"x": x, "y": y}),
+    lambda kept, g: (np.cos(kept["x"]) * kept["y"] * g, np.sin(kept["x"]) * g),
+)
+by_terms = ft.custom_jvp(lambda x, y: x * y)
+by_terms.defjvps(lambda t, out, x, y: np.cos(x) * y * t, lambda t, out, x, y: np.sin(x) * t)
+
+each_kind = pytest.mark.parametrize("f", [by_jvp, by_vjp, by_terms])
+each_mode = pytest.mark.parametrize("mode", [ft.jacrev, ft.jacfwd])
+STAGES = {
+    "eager": lambda f: f,
+    "jit": ft.jit,
+    "graph": lambda f: lambda *args: ft.make_fx(f)(*args)(*args),
+    "vmap": lambda f: lambda x, y: ft.vmap(f, (0, None))(np.stack([2 * x, x]), y)[1],
+}
+each_stage = pytest.mark.parametrize("stage", STAGES.values(), ids=STAGES)
+
+
+@pytest.fixture(autouse=True)
+def _debug():
+    with ft.debug_mode():
+        yield
+
+
+@each_kind
+@each_mode
+@each_stage
+def test_the_rule_is_used_inside_and_outside_other_transforms(f, mode, stage):
+    x, y = rand(), rand(seed=1)
+    close(stage(f)(x, y), x * y)
+    for g in (mode(stage(f), (0, 1)), stage(lambda x, y: np.stack(mode(f, (0, 1))(x, y)))):
+        close(g(x, y), [onp.cos(x) * y, onp.sin(x)])
+
+
+@each_kind
+@each_mode
+@each_stage
+@pytest.mark.parametrize("inner", [ft.jacrev, ft.jacfwd])
+def test_higher_orders_differentiate_the_rule(f, mode, stage, inner):
+    x, y = rand(), rand(seed=1)
+    close(mode(inner(stage(f)), (0, 1))(x, y), [-onp.sin(x) * y, onp.cos(x)])
+    close(ft.grad(mode(inner(stage(f))))(x, y), -onp.cos(x) * y)
+
+
+@each_mode
+@each_stage
+def test_a_rule_sees_a_captured_array_as_it_was_at_the_call(mode, stage):
+    def f(x, y):
+        weight = np.array([ft.stop_gradient(x), 0.0])
+        scaled = ft.custom_vjp(lambda v: v * weight[0])
+        scaled.defvjp(lambda v: (scaled(v), None), lambda _, g: (3 * g * weight[0],))
+        out = scaled(y)
+        weight[0] = 100.0
+        return out
+
+    close(mode(stage(f), 1)(rand(), rand(seed=1)), 3 * rand())
+
+
+def test_a_plain_array_that_changes_before_the_rule_runs_is_refused():
+    weight = onp.ones(1)
+    scaled = ft.custom_vjp(lambda v: v * weight)
+    scaled.defvjp(lambda v: (scaled(v), None), lambda _, g: (g * weight,))
+    pullback = ft.vjp(scaled, rand(1))[1]
+    weight += 1
+    with pytest.raises(ft.CapturedStateError, match="weight"):
+        pullback(onp.ones(1))
+
+
+def test_fixed_arguments_keywords_and_pytrees():
+    @functools.partial(ft.custom_vjp, nondiff_argnums=(1,))
+    def apply(point, function, shift=1.0):
+        return {"value": function(point["x"]) + shift, "count": point["n"]}
+
+    apply.defvjp(
+        lambda point, function, shift: (apply(point, function, shift), point["x"]),
+        lambda function, x, g: ({"x": 7 * function(x) * g["value"], "n": None}, None),
+    )
+
+    def loss(x):
+        return apply({"x": x, "n": 3}, function=np.exp, shift=x)["value"]
+
+    close(ft.jit(ft.vmap(ft.grad(loss)))(rand(3)), 7 * onp.exp(rand(3)))
+
+
+def test_complex_rules_follow_the_conjugate_convention():
+    by_pull, by_push = ft.custom_vjp(np.sin), ft.custom_jvp(np.sin)
+    by_pull.defvjp(lambda z: (by_pull(z), z), lambda z, g: (np.conj(np.cos(z)) * g,))
+    by_push.defjvps(lambda t, out, z: np.cos(z) * t)
+    for f in (by_pull, by_push):
+        assert ft.gradcheck(f, (rand(2) + 1j,)) and ft.gradgradcheck(f, (rand(2) + 1j,))
+
+
+def test_eagerly_a_function_and_its_rule_may_call_opaque_code():
+    matrix = rand(3, 3) + 3 * onp.eye(3)
+    solve = ft.custom_vjp(lambda b: scipy.linalg.solve(matrix, b))
+    solve.defvjp(lambda b: (solve(b), None), lambda _, g: (scipy.linalg.solve(matrix.T, g),))
+    close(ft.grad(lambda b: solve(b).sum())(rand(3)), onp.linalg.inv(matrix).sum(0))
+
+
+def test_jit_notices_a_new_rule_and_a_decorated_function_pickles():
+    f = ft.custom_jvp(lambda x: x)
+    slope = ft.jit(ft.grad(f))
+    for factor in (2.0, 3.0):
+        f.defjvps(lambda t, out, x, factor=factor: factor * t)
+        close(slope(1.0), factor)
+    assert pickle.loads(pickle.dumps(by_jvp)) is by_jvp
+
+
+def _with_backward(function, backward):
+    f = ft.custom_vjp(function)
+    f.defvjp(lambda x: (f(x), None), lambda _, g: backward(g))
+    return f
+
+
+def _writes_outside(x):
+    total = np.zeros(2)
+    return _with_backward(total.__iadd__, lambda g: (g,))(x)
+
+
+@pytest.mark.parametrize(
+    ("f", "error", "match"),
+    [
+        (ft.custom_jvp(np.sin), ft.ArgumentError, "no derivative rule"),
+        (_with_backward(np.sin, lambda g: g), ft.OutputError, "no tuple"),
+        (_with_backward(np.sin, lambda g: (g, g)), ft.ArgumentError, "cotangents"),
+        (_with_backward(np.sin, lambda g: (g[:1],)), ft.OutputError, r"float64\[1\]"),
+        (_with_backward(lambda x: x.__imul__(2), lambda g: (g,)), ft.SharedWriteError, "arguments"),
+        (_writes_outside, ft.SharedWriteError, "outside"),
+        (
+            lambda x: _with_backward(lambda v: v * x, lambda g: (g,))(x),
+            ft.UnsupportedError,
+            "closes",
+        ),
+    ],
+)
+def test_mistakes_are_refused(f, error, match):
+    with pytest.raises(error, match=match):
+        ft.grad(lambda x: f(x).sum())(rand(2))
