@@ -126,13 +126,17 @@ def test_chunks_are_advised_where_only_the_basis_is_too_large(monkeypatch, trans
 @pytest.mark.parametrize("transform", [ft.jacfwd, ft.jacrev])
 def test_chunks_are_advised_where_an_intermediate_is_too_large(monkeypatch, transform):
     def with_little_memory(kernel, *operands, **params):
-        if (out := kernel(*operands, **params)).size > 100:
+        if (out := kernel(*operands, **params)).size > 500:
             raise MemoryError
         return out
 
     for op in OPS.values():
         monkeypatch.setattr(op, "kernel", functools.partial(with_little_memory, op.kernel))
-    x = rand(20)
+
+    def f(x):
+        return (x[:, None] * x).sum(1)
+
+    x = rand(10)
     with pytest.raises(ft.LimitError, match=r"(?s)ran out of memory.*chunk_size"):
-        transform(lambda x: x * x)(x)
-    close(transform(lambda x: x * x, chunk_size=5)(x), onp.diag(2 * x))
+        transform(f)(x)
+    close(transform(f, chunk_size=5)(x), x.sum() * onp.eye(10) + x[:, None])
