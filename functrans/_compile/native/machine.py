@@ -88,7 +88,7 @@ class Code:
         self.address, self._memory = address, memory
 
 
-_compiled: dict[str, weakref.ref[Code]] = {}
+_compiled: weakref.WeakValueDictionary[str, Code] = weakref.WeakValueDictionary()
 _engines: dict[weakref.ref[_Memory], tuple[Any, Any]] = {}  # each with its context
 _lock = threading.RLock()
 os.register_at_fork(
@@ -122,8 +122,6 @@ def _beyond_signals(work: Callable[[], Any]) -> Any:
 
 
 def _free_unused() -> None:
-    for text in [text for text, code in _compiled.items() if code() is None]:
-        del _compiled[text]
     for memory in [memory for memory in _engines if memory() is None]:
         engine, context = _engines.pop(memory)
         engine.close()  # first, because it needs its context
@@ -165,14 +163,14 @@ def _compile(texts: list[str], optimise: bool) -> list[Code]:
 
 def machine_code(texts: Iterable[str], optimise: bool) -> dict[str, Code]:
     """Compile routines, each distinct one once. Only loops repay LLVM's optimiser."""
-    known = {text: entry() if (entry := _compiled.get(text)) else None for text in texts}
+    known = {text: _compiled.get(text) for text in texts}
     missing = [text for text, code in known.items() if code is None]
 
     def compile_missing() -> dict[str, Code]:
         with _lock:
             _free_unused()
             made = dict(zip(missing, _compile(missing, optimise), strict=True))
-            _compiled.update({text: weakref.ref(code) for text, code in made.items()})
+            _compiled.update(made)
             return made
 
     made = _beyond_signals(compile_missing) if missing else {}
