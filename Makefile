@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint fuzz bench
+.PHONY: demo test lint test-debug coverage fuzz bench
 
 demo: .venv/examples.installed
 	$(BIN)/python examples/lynx_hare.py
@@ -15,11 +15,18 @@ lint: .venv/lint.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+test-debug: .venv/test.installed
+	FUNCTRANS_DEBUG=1 $(BIN)/python -m pytest -q -n auto $(TESTS)
+
+coverage: .venv/test.installed
+	$(BIN)/python docs/generate_coverage.py
+
 fuzz: .venv/test.installed
 	$(BIN)/python -m pytest -q tests/programs --hypothesis-profile=long
 
 bench: .venv/bench.installed
 	$(BIN)/python benchmarks/compare.py jit
+	$(BIN)/python benchmarks/debug_overhead.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from functrans._array.array import SCALAR, WEAK, Array, writable_cell
-from functrans._array.operands import NUMBERS
+from functrans._array.operands import NUMBERS, SEQUENCES, ArrayLike
 from functrans._array.python_numbers import is_python_number, python_arithmetic
 from functrans._array.registry import IMPLEMENTATIONS, implements
 from functrans._array.sparse import is_sparse, is_sparse_matrix, sparse_product
@@ -43,7 +43,7 @@ def _declines(x: Any) -> bool:
     """Whether an operand is no array, or wants to handle the operator itself."""
     if getattr(x, "__array_ufunc__", True) is None:
         return True
-    return not isinstance(x, np.ndarray | np.generic | list | tuple | range | int | float | complex)
+    return not isinstance(x, (np.ndarray, np.generic, range, ArrayLike, *SEQUENCES, *NUMBERS))
 
 
 def _is_left_to_python(ufunc: np.ufunc, operand: Any) -> bool:
@@ -60,6 +60,11 @@ def _compare_with_other_type(ufunc: np.ufunc, array: Any, other: Any) -> Any:
     return np.full_like(array, ufunc is np.not_equal, bool)[()]
 
 
+def _is_complex_with_double(left: Any, right: Any = None) -> bool:
+    is_complex = left._kind is WEAK if type(left) is Array else type(left) is complex
+    return is_complex and left.__class__ is complex and right.__class__ is np.float64
+
+
 def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
     def operate(*operands: Any) -> Any:
         for x in operands:
@@ -72,6 +77,8 @@ def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
                 return _compare_with_other_type(ufunc, other, x)
             if isinstance(x, list | tuple) and _is_left_to_python(ufunc, other):
                 return NotImplemented
+        if _is_complex_with_double(*operands):
+            operands = operands[0], operands[-1].item()  # to `complex`, it is just a float
         if is_python_number(operands[0]) and is_python_number(operands[-1]):
             return python_arithmetic(ufunc, *operands)
         if ufunc is np.power and type(operands[1]) in (int, float):

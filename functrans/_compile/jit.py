@@ -10,7 +10,7 @@ from functrans._array.array import Array
 from functrans._compile.executable import Executable, call, with_entry
 from functrans._compile.retracing import Retracing
 from functrans._compile.signature import StaticArguments, leaf_key
-from functrans._core import pytree
+from functrans._core import hooks, pytree
 from functrans._core.dispatch import active_levels, current_level
 from functrans._core.errors import ArgumentError, UnsupportedError
 from functrans._core.isolation import isolated
@@ -23,6 +23,10 @@ from functrans._transforms.transformed import Transformed
 
 MAX_SIGNATURES = 128  # per function; the least recently traced is dropped
 MAX_PATHS = 16  # per signature; beyond it, calls that no variant fits run eagerly
+
+
+def _is_debugging() -> bool:
+    return bool(hooks.watchers and hooks.checker.get())
 
 
 class Variant:
@@ -38,6 +42,7 @@ class Variant:
     ) -> None:
         self.trace = Trace("jit", function, args, kwargs, max_nodes=max_nodes)
         self.executable = Executable(self.trace.program, backend)
+        self.was_checked = _is_debugging()
         del self.trace.program
 
     def run(self, leaves: Sequence[Any], replay: bool = False) -> Any:
@@ -95,7 +100,7 @@ class Compiled(Transformed):
             return self._run(function, args, kwargs)  # it becomes part of the outer graph
         paths = []
         for variant in self._variants.get(key, ()):
-            if variant.trace.state.holds():
+            if variant.trace.state.holds() and (variant.was_checked or not _is_debugging()):
                 paths.append(variant)
                 if variant.trace.fits(leaves):
                     try:

@@ -15,6 +15,7 @@ from functrans._array.array import IMAG, REAL, SCALAR, WEAK, Array, byte_strides
 from functrans._array.cell import Cell, PickedCell
 from functrans._array.constants import map_nested
 from functrans._array.layout import Layout, layout_of_ndarray
+from functrans._array.operands import ArrayLike
 from functrans._core.dispatch import example
 from functrans._core.quiet import quietly
 from functrans._core.snapshot import address
@@ -56,6 +57,8 @@ class Twins:
     def of(self, x: Any) -> Any:
         if type(x) is slice:
             return slice(*map(self.of, (x.start, x.stop, x.step)))
+        if isinstance(x, ArrayLike):
+            return self.of(x.base).flat
         if type(x) is not Array:
             if not isinstance(x, np.ndarray) or x.dtype.kind not in "biufc":
                 return x

@@ -1,12 +1,14 @@
 """Functions that make arrays. Those that take no array, such as ``zeros``, are NumPy's own."""
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
 
 from functrans._array import views
 from functrans._array.array import Array, new_array
+from functrans._array.constants import map_nested
 from functrans._array.operands import as_array, fit, require, supported, value_of
 from functrans._array.registry import IMPLEMENTATIONS, implements, refuse_keywords
 from functrans._core.spec import Shape
@@ -186,11 +188,25 @@ def _from_sizes(function: Any) -> Any:
     @functools.wraps(function)
     def create(*args: Any, like: Any = None, **kwargs: Any) -> Any:
         args, kwargs = decided((args, kwargs), "the size of a new array")
-        return as_array(function(*args, **kwargs))
+        made = function(*args, **kwargs)
+        # `diag_indices` gives one array several times over.
+        arrays = {id(x): as_array(x) for x in (made if type(made) is tuple else [made])}
+        return map_nested(lambda x: arrays[id(x)], made)
 
     return create
 
 
-for _function in (np.zeros, np.ones, np.eye, np.identity, np.tri):
+for _function in (
+    *(np.zeros, np.ones, np.eye, np.identity, np.tri, np.indices),
+    *(np.diag_indices, np.tril_indices, np.triu_indices),
+    *(np.bartlett, np.blackman, np.hamming, np.hanning),
+):
     IMPLEMENTATIONS[_function] = _from_sizes(_function)
+
+
+@implements(np.mask_indices)
+def mask_indices(n: Any, mask_func: Any, k: Any = 0) -> Any:
+    return np.nonzero(as_array(mask_func(np.ones((operator.index(n),) * 2, int), k)))
+
+
 IMPLEMENTATIONS[np.empty] = IMPLEMENTATIONS[np.zeros]

@@ -5,10 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import WEAK, Array
-from functrans._array.operands import as_array, has_array, promotion_type, stand_in, value_of
+from functrans._array.array import WEAK, Array, shown
+from functrans._array.operands import as_array, has_array, promotion_type, stand_in
 from functrans._array.registry import IMPLEMENTATIONS, implements
-from functrans._core.dispatch import Tensor
 from functrans.numpy._decisions import decided
 
 
@@ -79,13 +78,30 @@ def _as_text(function: Any, parameter: str) -> Any:
     @functools.wraps(function)
     def show(*args: Any, **kwargs: Any) -> Any:
         array = args[0] if args else kwargs.pop(parameter)
-        value = value_of(array)
-        while isinstance(value, Tensor):
-            value = value.shown()
-        return repr(array) if value is None else function(np.asarray(value), *args[1:], **kwargs)
+        value = shown(as_array(array))
+        if value is None:
+            return repr(array)
+        return function(np.asarray(value) if parameter != "x" else value, *args[1:], **kwargs)
 
     return show
 
 
 for _printer, _parameter in (np.array2string, "a"), (np.array_str, "a"), (np.array_repr, "arr"):
     IMPLEMENTATIONS[_printer] = _as_text(_printer, _parameter)
+for _number_printer in np.format_float_positional, np.format_float_scientific:
+    IMPLEMENTATIONS[_number_printer] = _as_text(_number_printer, "x")
+
+
+@implements(np.binary_repr)
+def binary_repr(num: Any, width: Any = None) -> str:
+    return np.binary_repr(*decided((num, width), "a string of digits"))
+
+
+@implements(np.base_repr)
+def base_repr(number: Any, base: Any = 2, padding: Any = 0) -> str:
+    return np.base_repr(*decided((number, base, padding), "a string of digits"))
+
+
+@implements(np.mintypecode)
+def mintypecode(typechars: Any, typeset: Any = "GDFgdf", default: Any = "d") -> str:
+    return np.mintypecode([_model(x) for x in typechars], typeset, default)

@@ -30,8 +30,9 @@ def test_branches_loops_and_built_ins_just_run(transform):
 @pytest.mark.parametrize("transform", [ft.grad, ft.jacfwd])
 def test_formatting_shows_the_value(transform):
     def texts(x):
+        digits = np.format_float_positional(x[0], 3), np.format_float_scientific(x[1], 2)
         old_style = "%.3f %d %s" % (x[0], x[1], x[2])  # noqa: UP031
-        return [str(x), f"{x[0]:8.2e} {x}", old_style, np.array2string(x, precision=2)]
+        return [str(x), f"{x[0]:8.2e} {x}", old_style, np.array2string(x, precision=2), *digits]
 
     seen = []
     transform(lambda x: seen.extend(texts(x)) or x.sum())(rand(3))

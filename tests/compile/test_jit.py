@@ -214,3 +214,12 @@ def test_closure_over_an_outer_traced_value_is_not_cached():
 
     assert [ft.grad(f)(x) for x in (1.0, 3.0)] == [4.0, 12.0]
     close(ft.vmap(f)(rand(3)), 2 * rand(3) ** 2)
+
+
+def test_debug_mode_traces_once_more_so_that_its_checks_run():
+    traces = []
+    compiled = ft.jit(lambda x: traces.append(1) or x + 1)
+    for debugging in (False, False, True, True, False):
+        with ft.debug_mode(debugging):
+            close(compiled(rand(2)), rand(2) + 1)
+    assert len(traces) == 2

@@ -207,6 +207,7 @@ _FLOATS: dict[str, Rule] = {
     "divide": operator.truediv,
     "reciprocal": lambda x: _like(1, x) / x,
     "absolute": magnitude,
+    "squared_magnitude": lambda x: x * x,
     "fmod": functools.partial(binary, "frem", cost=_LIBRARY_CALL),
     "floor_divide": lambda x, y: _float_divmod(x, y)[0],
     "remainder": lambda x, y: _float_divmod(x, y)[1],

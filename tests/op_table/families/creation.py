@@ -27,6 +27,16 @@ def _conversions():
     yield Sample("a = np.empty(x.shape, like=x); a[:] = x; a", x)
     for call in "zeros((2, 2)", "ones((2, 2), order='F'", "eye(2, k=1", "identity(2", "tri(2":
         yield Sample(f"a = np.{call}, like=x); a[0] += x; a", floats(2), grows=False, brief=True)
+    for call in (
+        *("indices((x, 2))", "diag_indices(x)", "tril_indices(x)", "triu_indices(x, 1)"),
+        *("mask_indices(x, onp.triu)", "bartlett(x)", "blackman(x)", "hamming(x)", "hanning(x)"),
+    ):
+        yield Sample(f"np.{call}", scalar(integers(within=(3, 4))), decides=True, brief=True)
+    text = "np.base_repr(x, 3) + np.binary_repr(x, 4) + np.mintypecode([x, y])"
+    code = f"x * sum(({text}).encode())"
+    yield Sample(code, scalar(integers(within=(3, 4))), floats(2), decides=True, brief=True)
+    code = "x * isinstance(np.format_float_positional(x) + np.format_float_scientific(x), str)"
+    yield Sample(code, scalar(), brief=True)
     yield Sample("np.zeros(y) + x", scalar(), number(integers(within=(1, 3))), decides=True)
 
     yield Sample("np.array([x, x[0]])", x, raises=ValueError)
