@@ -25,7 +25,7 @@ from functrans._core.errors import UnsupportedError, UntracedWriteError
 from functrans._core.isolation import process_lock
 from functrans._core.source import package_of
 from functrans._core.spec import DType, NDArray, Shape, Value
-from functrans._ops.pointwise import imag, make_complex, real, real_dtype
+from functrans._ops.pointwise import imag, make_complex, real, real_dtype, where
 
 
 class Kind(enum.Enum):
@@ -418,6 +418,12 @@ def write(array: Array, new: Value) -> None:
     cell, layout = writable_cell(array), layout_of(array)
     with cell.lock:
         cell.write(layout, with_part(lambda: cell.read(layout), new, array._kind))
+
+
+def write_where(array: Array, mask: Value, new: Value) -> None:
+    """Overwrite some elements, without undoing another thread's writes to the rest."""
+    with writable_cell(array).lock:
+        write(array, where(mask, new, read(array)))
 
 
 def new_array(value: Value, order: Shape | None = None) -> Array:

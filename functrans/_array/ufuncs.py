@@ -17,6 +17,7 @@ from functrans._array.array import (
     untraced_write_error,
     writable_cell,
     write,
+    write_where,
 )
 from functrans._array.layout import like_ufunc, order_of_result
 from functrans._array.operands import (
@@ -158,6 +159,9 @@ def deliver(outcome: Any, out: Any, casting: Any = "same_kind", mask: Any = True
     if mask is not True:
         condition = mask_value(mask)
         np.broadcast_to(np.broadcast_to(False, condition.shape), out.shape)
+        if type(out) is Array:  # type: ignore[comparison-overlap]
+            write_where(out, condition, value)
+            return out
         value = where(condition, value, value_of(out))
     if type(out) is Array:  # type: ignore[comparison-overlap]
         write(out, value)

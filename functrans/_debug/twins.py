@@ -58,7 +58,7 @@ class Twins:
         if type(x) is slice:
             return slice(*map(self.of, (x.start, x.stop, x.step)))
         if isinstance(x, ArrayLike):
-            return self.of(x.base).flat
+            return self.of(x.base).flatten()
         if type(x) is not Array:
             if not isinstance(x, np.ndarray) or x.dtype.kind not in "biufc":
                 return x

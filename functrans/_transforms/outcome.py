@@ -151,15 +151,19 @@ class Outcome:
         """Do to these arguments what the call did to its own, and return what it returned."""
         made: dict[int, Any] = {}
 
+        # Two functions, since one that called itself would keep the values until a collection.
+        def fresh(leaf: Any) -> Any:
+            if leaf.index not in made:
+                made[leaf.index] = leave(values[leaf.index], leaf.kind, leaf.order)
+                if not leaf.writeable:
+                    made[leaf.index].setflags(write=False)
+            return made[leaf.index]
+
         def build(leaf: Any) -> Any:
             if type(leaf) is Fresh:
-                if leaf.index not in made:
-                    made[leaf.index] = leave(values[leaf.index], leaf.kind, leaf.order)
-                    if not leaf.writeable:
-                        made[leaf.index].setflags(write=False)
-                return made[leaf.index]
+                return fresh(leaf)
             if type(leaf) is View:
-                owner = arguments[leaf.owner] if type(leaf.owner) is int else build(leaf.owner)
+                owner = arguments[leaf.owner] if type(leaf.owner) is int else fresh(leaf.owner)
                 return _rebuild(leaf, owner)
             if type(leaf) is PickedView:
                 assert type(leaf.view.owner) is int
@@ -168,7 +172,7 @@ class Outcome:
                     return _rebuild(_settled(leaf, values), owner)
                 if type(owner) is Array:
                     return _pick_again(leaf, owner, values)
-                return build(leaf.otherwise)
+                return fresh(leaf.otherwise)
             return leaf.leaf
 
         out = self.structure.unflatten([build(leaf) for leaf in self.leaves])

@@ -134,6 +134,7 @@ def test_static_argument_counts_by_position_and_by_name(options):
     assert [compiled(1.0, 2), compiled(1.0, n=3), compiled(1.0, 3)] == [10, 20, 20]
 
 
+@pytest.mark.filterwarnings("ignore:.*traced again")
 def test_static_values_that_are_equal_but_act_differently_are_told_apart():
     @dataclasses.dataclass(frozen=True)
     class Config:
@@ -152,6 +153,7 @@ def test_equal_static_values_share_a_trace():
     assert len(traces) == 2
 
 
+@pytest.mark.filterwarnings("ignore:.*traced again")
 def test_leaves_that_are_not_numbers_are_static():
     def f(x, how, function, flag):
         return function(x) * len(how) if flag is True else x

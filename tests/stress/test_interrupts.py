@@ -1,6 +1,5 @@
 """An interrupt at any point leaves the arguments whole and the library as it was."""
 
-import contextvars
 import gc
 import itertools
 import random
@@ -32,6 +31,7 @@ def step(a, b):
 CALLS = {
     "grad": ft.grad(step, (0, 1)),
     "vjp": lambda a, b: ft.vjp(step, a, b)[1](1.0),
+    "jvp": lambda a, b: ft.jvp(step, (a, b), (a, b)),
     "jacfwd": ft.jacfwd(step),
     "vmap": ft.vmap(step),
     "functionalize": ft.functionalize(step),
@@ -97,12 +97,6 @@ def test_an_interrupt_at_each_point_in_turn(name):
                 break
     assert point > 100 and a.all()
     assert_usable()
-
-
-@pytest.mark.xfail(strict=True, reason="jvp does not run in a context of its own")
-def test_an_interrupt_at_each_point_of_jvp(monkeypatch):
-    monkeypatch.setitem(CALLS, "jvp", lambda a, b: ft.jvp(step, (a, b), (a, b)))
-    contextvars.copy_context().run(test_an_interrupt_at_each_point_in_turn, "jvp")
 
 
 @pytest.fixture

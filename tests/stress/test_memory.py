@@ -42,14 +42,10 @@ CALLS = {
     "grad of jit": ft.grad(ft.jit(energy)),
     "functionalize": ft.functionalize(energy),
 }
-MARKS = dict.fromkeys(
-    ["jit with writes", "grad of jit", "functionalize"],
-    pytest.mark.xfail(strict=True, reason="the closure in Outcome.finish refers to itself"),
-)
 
 
 @pytest.mark.usefixtures("no_collector")
-@pytest.mark.parametrize("name", [pytest.param(name, marks=MARKS.get(name, ())) for name in CALLS])
+@pytest.mark.parametrize("name", CALLS)
 def test_tapes_and_copies_are_freed_without_the_cycle_collector(name):
     x = rand(2, 50_000)
     CALLS[name](x.copy())

@@ -142,7 +142,6 @@ def test_simultaneous_writes_through_batched_masks_both_land(monkeypatch):
     close(x, onp.array([[7.0, 7, 2]]))
 
 
-@pytest.mark.xfail(strict=True, reason="a ufunc reads and writes back `out` without its lock")
 def test_simultaneous_ufuncs_with_where_both_land(monkeypatch):
     def f(x):
         in_threads(lambda n: np.add(x, 1, out=x, where=onp.arange(2) == n), 2)
