@@ -19,18 +19,25 @@ _ITEM_CONTROL = (np.empty(1),)
 
 def fresh(value: Any, control: list[Any]) -> Any:
     """Call it as ``fresh(expression, [])``."""
-    if type(value) not in (np.ndarray, tuple):
+    cls = type(value)
+    if cls not in (np.ndarray, tuple, list) and not _is_named_tuple(cls):
         return value
     if sys.getrefcount(value) > sys.getrefcount(control) or not inside_transform():
         return value
-    if type(value) is not tuple:
+    if cls is np.ndarray:
         return _adopted(value)
+    if np.ndarray not in map(type, value):
+        return value
     sole = [
         sys.getrefcount(value[n]) <= sys.getrefcount(_ITEM_CONTROL[0]) for n in range(len(value))
     ]
-    if not any(is_sole and type(x) is np.ndarray for x, is_sole in zip(value, sole, strict=True)):
-        return value
-    return tuple(_adopted(x) if is_sole else x for x, is_sole in zip(value, sole, strict=True))
+    items = (_adopted(x) if is_sole else x for x, is_sole in zip(value, sole, strict=True))
+    return list(items) if cls is list else tuple.__new__(cls, items)
+
+
+def _is_named_tuple(cls: type) -> bool:
+    """As ``eigh`` returns. One with other attributes could not be remade from its items."""
+    return issubclass(cls, tuple) and hasattr(cls, "_fields") and not cls.__dictoffset__
 
 
 def _adopted(array: Any) -> Any:

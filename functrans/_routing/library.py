@@ -19,18 +19,24 @@ from functrans._array.registry import call, is_implemented
 from functrans._array.sparse import is_sparse
 from functrans._core.dispatch import inside_transform
 from functrans._routing.numbers import NUMBER_FUNCTIONS
+from functrans._transforms.transformed import Transformed
 from functrans.numpy import _draws
 
-_CALL_BACK = frozenset(
-    {
-        *(map, filter, sorted, max, min, functools.reduce, itertools.starmap, itertools.accumulate),
-        *(np.apply_along_axis, np.apply_over_axes, np.fromfunction, np.piecewise),
-    }
-)
+# The position and keyword of the function that each calls. Any other callable argument is data.
+_CALL_BACK: dict[Any, tuple[int | str, ...]] = {
+    **dict.fromkeys((map, filter, functools.reduce, itertools.starmap), (0,)),
+    **dict.fromkeys((sorted, max, min), ("key",)),
+    itertools.accumulate: (1, "func"),
+    np.apply_along_axis: (0, "func1d"),
+    np.apply_over_axes: (0, "func"),
+    np.fromfunction: (0, "function"),
+    np.piecewise: (2, "funclist"),
+}
 _OUR_TRANSFORMS = tuple(
     f"functrans.{x}"
-    for x in ("_transforms", "_graph", "_compile", "_custom.derivatives", "testing")
+    for x in ("_transforms", "_graph", "_compile", "_control", "_custom.derivatives", "testing")
 )
+_FUNCTIONS = (types.FunctionType, types.MethodType, functools.partial, Transformed)
 _GENERATOR_MAKERS = (
     *(np.random.RandomState, np.random.SeedSequence, random.Random),
     *np.random.BitGenerator.__subclasses__(),
@@ -74,6 +80,13 @@ def _fromiter(iter: Any, dtype: Any, count: int = -1) -> Any:
     return np.fromiter(items, dtype, count)
 
 
+def _ndenumerate(arr: Any) -> Any:
+    if not has_array(arr):
+        return np.ndenumerate(arr)
+    array = as_array(arr)
+    return ((index, array[index]) for index in np.ndindex(array.shape))
+
+
 _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     **NUMBER_FUNCTIONS,
     **{getattr(np.random, name): ours for name, ours in _draws.FUNCTIONS.items()},
@@ -83,6 +96,7 @@ _REPLACEMENTS: dict[Any, Callable[..., Any]] = {
     np.empty: traced_numpy.empty,
     np.fromfunction: traced_numpy.fromfunction,
     np.fromiter: _fromiter,
+    np.ndenumerate: _ndenumerate,
     type: _type,
 }
 
@@ -114,11 +128,14 @@ def _is_hashable(function: Any) -> bool:
     return type(function).__hash__ is not None
 
 
-def calls_back(function: Any) -> bool:
-    """Whether it calls a function that it is given, which must then be routed in its turn."""
+def callback_test(function: Any) -> Callable[[int | str, Any], bool] | None:
+    """If it calls functions that it is given, what tells them by position or keyword and value."""
     if type(function) is types.FunctionType and function.__module__.startswith(_OUR_TRANSFORMS):
-        return True
-    return _is_hashable(function) and function in _CALL_BACK
+        return lambda place, x: place in (0, "f") or isinstance(x, _FUNCTIONS)
+    if type(function) is types.BuiltinMethodType and function.__qualname__ == "list.sort":
+        function = sorted
+    places = _CALL_BACK.get(function) if _is_hashable(function) else None
+    return (lambda place, _: place in places) if places else None
 
 
 def replacement(function: Any) -> Any:

@@ -105,6 +105,11 @@ def _total(ufunc: Callable[..., Any]) -> Callable[..., Any]:
     return lambda *numbers: ufunc(*(_scalar(x, float) for x in numbers)).item()
 
 
+def _predicate(ufunc: Callable[..., Any]) -> Callable[..., Any]:
+    """A test that gives a Python bool, which unlike NumPy's adds as an integer."""
+    return lambda x: ufunc(x).item()
+
+
 def _special(name: str) -> Callable[..., Any]:
     def function(x: Any) -> Any:
         from scipy import special
@@ -137,7 +142,7 @@ for _name in ("exp", "exp2", "expm1", "sinh", "cosh", "pow"):
 for _name in ("sqrt", "exp", "log10", "sin", "cos", "tan", "sinh", "cosh", "tanh", *_INVERSES):
     _for_traced(getattr(cmath, _name))(_checked(getattr(np, _name), _name != "log10", complex))
 for _name in ("isnan", "isinf", "isfinite"):
-    _for_traced(getattr(math, _name), getattr(cmath, _name))(getattr(np, _name))
+    _for_traced(getattr(math, _name), getattr(cmath, _name))(_predicate(getattr(np, _name)))
 _for_traced(math.erf)(_total(_special("erf")))
 _for_traced(math.erfc)(_total(_special("erfc")))
 _for_traced(math.gamma)(_checked(_special("gamma"), overflows=True))
@@ -174,7 +179,7 @@ def _dist(p: Any, q: Any) -> Any:
 def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
     a, b = _scalar(a, float), _scalar(b, float)
     allowed = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
-    return (a == b) | (np.isfinite(a) & np.isfinite(b) & (abs(a - b) <= allowed))
+    return ((a == b) | (np.isfinite(a) & np.isfinite(b) & (abs(a - b) <= allowed))).item()
 
 
 def _fsum(terms: Any) -> Any:

@@ -8,9 +8,18 @@ from functrans._array.array import Array
 from functrans._array.indexing import select
 from functrans._array.layout import dense
 from functrans._array.operands import as_array, has_array, is_constant
+from functrans._core.errors import FuncTransError, InvariantError
 from functrans._core.spec import NDArray
+from functrans._routing.rewrite import OPERATORS
 
+OURS = (FuncTransError, InvariantError)
 Route = Callable[[Any], Any]
+Augmented = Callable[[str, Any, Any], Any]
+
+
+def is_refusal(error: BaseException | None) -> bool:
+    """Whether an error is ours, perhaps inside the one that NumPy makes of it."""
+    return error is not None and (isinstance(error, OURS) or isinstance(error.__cause__, OURS))
 
 
 def class_attribute(cls: type, name: str) -> Any:
@@ -54,6 +63,71 @@ class UserItems:
 
     def __delitem__(self, key: Any) -> None:
         del self._instance[key]
+
+
+class SuperAttributes:
+    """The result of ``super()``, through which inherited properties get routed."""
+
+    def __init__(self, parent: Any, route: Route) -> None:
+        self.target = parent, route
+
+    def __getattribute__(self, name: str) -> Any:
+        parent, route = object.__getattribute__(self, "target")
+        bases = parent.__self_class__.__mro__
+        for base in bases[bases.index(parent.__thisclass__) + 1 :]:
+            if name in vars(base):
+                if type(found := vars(base)[name]) is property and found.fget:
+                    return route(found.fget)(parent.__self__)
+                break
+        return getattr(parent, name)
+
+
+class UserManager:
+    """A context manager whose methods get routed, and which cannot swallow a refusal."""
+
+    def __init__(self, instance: Any, route: Route) -> None:
+        self._enter, self._exit = route(instance.__enter__), route(instance.__exit__)
+
+    def __enter__(self) -> Any:
+        return self._enter()
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> Any:
+        return self._exit(kind, error, traceback) and not is_refusal(error)
+
+
+class _Operand:
+    """The old value in ``a.b += c`` or ``a[b] += c``, whose operator gets routed."""
+
+    def __init__(self, value: Any, augmented: Augmented) -> None:
+        self._value, self._augmented = value, augmented
+
+    def apply(self, name: str, other: Any) -> Any:
+        return self._augmented(name, self._value, other)
+
+
+for _name in OPERATORS.values():
+    setattr(_Operand, f"__i{_name}__", functools.partialmethod(_Operand.apply, _name))
+
+
+class Updated:
+    """The ``a`` of ``a.b += c`` or ``a[b] += c``, so that Python still orders the steps."""
+
+    def __init__(self, holder: Any, augmented: Augmented) -> None:
+        object.__setattr__(self, "target", (holder, augmented))
+
+    def __getattribute__(self, name: str) -> Any:
+        holder, augmented = object.__getattribute__(self, "target")
+        return _Operand(getattr(holder, name), augmented)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(object.__getattribute__(self, "target")[0], name, value)
+
+    def __getitem__(self, key: Any) -> Any:
+        holder, augmented = object.__getattribute__(self, "target")
+        return _Operand(holder[key], augmented)
+
+    def __setitem__(self, key: Any, value: Any) -> None:
+        object.__getattribute__(self, "target")[0][key] = value
 
 
 class UserAttributes:

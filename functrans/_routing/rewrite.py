@@ -18,12 +18,13 @@ from typing import Any
 
 _ROUTER = "<functrans router>"  # a placeholder among the constants
 _ROUTED, _NO_SOURCE = "routed already", "without source"
-_OPERATORS = {
+OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
     ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or",
     ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift", ast.USub: "neg",
     ast.UAdd: "pos", ast.Invert: "invert",
 }  # fmt: skip
+_COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 # These differ with how much of a file was compiled together, which is less in a notebook.
 _INCIDENTAL = frozenset({"PUSH_NULL", "PRECALL", "EXTENDED_ARG", "NOP", "SWAP"})
 
@@ -45,16 +46,21 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
         self.generic_visit(node)
-        return _ask("binary", node, ast.Constant(_OPERATORS[type(node.op)]), node.left, node.right)
+        return _ask("binary", node, ast.Constant(OPERATORS[type(node.op)]), node.left, node.right)
 
     def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
         self.generic_visit(node)
         if isinstance(node.op, ast.Not) or isinstance(node.operand, ast.Constant):
             return node
-        return _ask("unary", node, ast.Constant(_OPERATORS[type(node.op)]), node.operand)
+        return _ask("unary", node, ast.Constant(OPERATORS[type(node.op)]), node.operand)
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
+        if len(node.ops) == 1 and (name := _COMPARISONS.get(type(node.ops[0]))):
+            return _ask("binary", node, ast.Constant(name), node.left, *node.comparators)
+        if len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot):
+            negated = ast.Constant(isinstance(node.ops[0], ast.IsNot))
+            return _ask("identical", node, node.left, *node.comparators, negated)
         return _fresh(node)
 
     def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
@@ -70,11 +76,47 @@ class _Rewriter(ast.NodeTransformer):
     def visit_AugAssign(self, node: ast.AugAssign) -> ast.stmt:
         self.generic_visit(node)
         if not isinstance(node.target, ast.Name):
+            node.target.value = _ask("updated", node.target, node.target.value)
             return node
-        name = ast.Constant(_OPERATORS[type(node.op)])
+        name = ast.Constant(OPERATORS[type(node.op)])
         old = ast.copy_location(ast.Name(node.target.id, ast.Load()), node.target)
         new = _ask("augmented", node, name, old, node.value)
         return ast.copy_location(ast.Assign([node.target], new), node)
+
+    def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
+        self.generic_visit(node)
+        node.iter = _ask("iterable", node.iter, node.iter)
+        return node
+
+    visit_comprehension = visit_For
+
+    def visit_Starred(self, node: ast.Starred) -> ast.expr:
+        self.generic_visit(node)
+        if isinstance(node.ctx, ast.Load):
+            node.value = _ask("iterable", node.value, node.value)
+        return node
+
+    def visit_Assign(self, node: ast.Assign) -> ast.stmt:
+        self.generic_visit(node)
+        if len(node.targets) == 1 and isinstance(node.targets[0], ast.Tuple | ast.List):
+            node.value = _ask("iterable", node.value, node.value)
+        return node
+
+    def visit_With(self, node: ast.With) -> ast.stmt:
+        self.generic_visit(node)
+        for item in node.items:
+            item.context_expr = _ask("manager", item.context_expr, item.context_expr)
+        return node
+
+    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
+        self.generic_visit(node)
+        node.type = _ask("catching", node.type or node, *filter(None, [node.type]))
+        return node
+
+    def visit_Match(self, node: ast.Match) -> ast.stmt:
+        self.generic_visit(node)
+        node.subject = _ask("subject", node.subject, node.subject)
+        return node
 
     def visit_match_case(self, node: ast.match_case) -> ast.match_case:
         node.guard = node.guard and self.visit(node.guard)  # a pattern is no expression

@@ -2,10 +2,12 @@
 
 import cmath
 import collections
+import contextlib
 import copy
 import dataclasses
 import functools
 import math
+import statistics
 from math import sin
 from typing import ClassVar
 
@@ -242,3 +244,107 @@ def generators_and_match(x):
         case {"kind": Point(x=1)} if len(x) > 0:
             return sum(steps())
     return 0.0
+
+
+class Layer:
+    def __init__(self, weight):
+        self.weight = weight
+
+    def __call__(self, signal):
+        return math.tanh(self.weight * signal)
+
+
+@idiom
+def callable_objects_and_dtypes_are_data_too(x):
+    layers = [Layer(weight) for weight in x]
+    penalty = sum(map(lambda layer: getattr(layer, "weight", 0.0) ** 2, layers))  # noqa: C417
+    first = min(Layer(1.0), Layer(2.0), key=lambda layer: layer.weight)
+    ramp = np.fromfunction(lambda i: i / 2, (3,), dtype=np.float64)
+    out = functools.reduce(lambda signal, layer: layer(signal), layers, 1.0)
+    return out + penalty + first.weight * ramp @ x
+
+
+class Vector:
+    def __init__(self, a, b):
+        self.a, self.b = float(a), float(b)
+
+    def __add__(self, other):
+        return Vector(self.a + other.a, self.b + other.b)
+
+    def __radd__(self, zero):
+        return self
+
+    def __abs__(self):
+        return math.hypot(self.a, self.b)
+
+    def __float__(self):
+        return math.exp(self.a)
+
+    def __lt__(self, other):
+        return abs(self) < abs(other)
+
+    def __iter__(self):
+        yield math.sin(self.a)
+        yield math.cos(self.b)
+
+
+@idiom
+def special_methods_that_python_calls(x):
+    v = sum(Vector(item, item**2) for item in x)
+    a, b = v
+    total = a * b + abs(v) + float(v) + math.hypot(*v) + sum(v) + sum([c**2 for c in v])
+    for n, c in enumerate(v):
+        total += n * c
+    return total + (v < Vector(9, x[0])) * x[1] + (v > Vector(9, x[0])) * x[2]
+
+
+@idiom
+def augmented_attributes_and_items(x):
+    layer, places, sums = Layer(0), [Vector(1, 2)], collections.defaultdict(float)
+    layer.weight += START
+    layer.weight[0] = x[0]
+    places[0] += Vector(x[1], x[2])
+    sums["force"] += START
+    sums["force"] *= x
+    return layer.weight @ x + abs(places[0]) + sums["force"] @ x
+
+
+class Probe(Body):
+    @property
+    def place(self):
+        return 2 * super().place
+
+    def __enter__(self):
+        self.readings = np.zeros(2)
+        return self
+
+    def __exit__(self, *error):
+        self.total = math.fsum(self.readings)
+
+
+@contextlib.contextmanager
+def growth(rate):
+    yield math.exp(rate)
+
+
+@idiom
+def context_managers_and_inherited_properties(x):
+    with Probe(x[0]) as probe, growth(x[1]) as factor, np.printoptions(precision=2):
+        probe.readings[:] = factor * getattr(probe, "place")  # noqa: B009
+    return probe.total * dataclasses.replace(Filter(1.0), gain=x[2], scale=3.0).matrix[0, 1]
+
+
+@idiom
+def fresh_arrays_in_named_tuples_and_lists(x):
+    values, vectors = np.linalg.eigh(TABLE.T @ TABLE / 100)
+    (made,) = list(map(np.sqrt, [START]))
+    values[0], vectors[0], made[1] = x[0], x, x[1]
+    return values @ vectors @ made + sum(i * v for (i, _), v in np.ndenumerate(vectors))
+
+
+@idiom
+def python_bools(x):
+    a = float(x[0])
+    count = math.isfinite(a) + math.isfinite(a) + (math.isclose(a, a) + math.isclose(a, a))
+    flags = ((a < 9) is True) + (math.isnan(a) is False) + ((a < 9) is not False)
+    return count * statistics.fmean(x) + flags * x[1] + ((x[0] < 9) is True) * x[2]

@@ -1,5 +1,6 @@
 """Code written against plain NumPy, SciPy and math is transformed without an edit."""
 
+import contextlib
 import importlib
 import linecache
 import math
@@ -195,3 +196,46 @@ def test_an_unsupported_scipy_function_is_named():
 
     with pytest.raises(ft.UnsupportedError, match="medfilt"):
         ft.grad(ft.plain_numpy(lambda x: medfilt(x).sum()))(rand(5))
+
+
+def with_bare_except(x):
+    try:
+        return x if x > 1 else -x
+    except:  # noqa: E722
+        return 1e10 * x
+
+
+def with_suppress(x):
+    with contextlib.suppress(Exception):
+        return x if x > 1 else -x
+    return 1e10 * x
+
+
+@pytest.mark.parametrize("f", [with_bare_except, with_suppress])
+def test_a_fallback_for_numpys_errors_does_not_swallow_a_refusal(f):
+    with pytest.raises(ft.ValueDependenceError):
+        ft.vmap(ft.plain_numpy(f))(np.array([0.5, 2.0]))
+
+
+def test_handlers_catch_numpys_errors_and_refusals_that_they_name():
+    def f(x):
+        try:
+            return x[3]
+        except Exception:
+            try:
+                return x[0] if x[0] > 1 else -x[0]
+            except (KeyError, ft.FuncTransError):
+                return 2 * x[0]
+
+    close(ft.vmap(ft.plain_numpy(f))(np.array([[0.5], [2.0]])), [1.0, 4.0])
+
+
+def test_a_traced_bool_matches_its_case():
+    def f(x):
+        match float(x) > 1:
+            case True:
+                return 2 * x
+        return 3 * x
+
+    compiled = ft.jit(ft.plain_numpy(f))
+    close([compiled(np.float64(2.0)), compiled(np.float64(0.5))], [4.0, 1.5])
