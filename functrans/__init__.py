@@ -4,6 +4,7 @@ from functrans import extend, numpy, testing, tree  # noqa: F401
 from functrans._array.aliases import alias_info
 from functrans._array.array import Array
 from functrans._compile.jit import jit
+from functrans._control.flow import checkpoint, cond, fori_loop, scan, while_loop
 from functrans._core.errors import (
     ArgumentError,
     CapturedStateError,
@@ -53,10 +54,13 @@ __all__ = [
     "UntracedWriteError",
     "ValueDependenceError",
     "alias_info",
+    "checkpoint",
+    "cond",
     "custom_jvp",
     "custom_op",
     "custom_vjp",
     "debug_mode",
+    "fori_loop",
     "functionalize",
     "grad",
     "gradcheck",
@@ -68,8 +72,10 @@ __all__ = [
     "jvp",
     "make_fx",
     "plain_numpy",
+    "scan",
     "stop_gradient",
     "value_and_grad",
     "vjp",
     "vmap",
+    "while_loop",
 ]

@@ -3,6 +3,7 @@
 Each rule captures the transformed program once, compiles that, and calls it.
 """
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, TypeVar
 
@@ -10,14 +11,12 @@ import numpy as np
 
 from functrans._core import hooks
 from functrans._core.dispatch import Op
-from functrans._core.spec import Spec, Value, is_inexact, spec_of
+from functrans._core.spec import Spec, Value, spec_of
+from functrans._graph.derived import rules_of_call
 from functrans._graph.passes import optimise, without_dead_code
 from functrans._graph.program import Program
 from functrans._graph.proxy import capture
-from functrans._transforms.batching import BatchedTensor, BatchLevel
 from functrans._transforms.boundary import Exit
-from functrans._transforms.forward import DualLevel
-from functrans._transforms.tape import GradLevel, GradTensor
 
 MAX_DERIVED = 32  # transformed forms of one program, such as one for each batch size
 
@@ -99,57 +98,10 @@ def _run_on_numpy(program: Program, arguments: Sequence[Value]) -> list[Value]:
     return [leave.own(x) for x in outputs]
 
 
-def _present(values: Sequence[Value | None]) -> tuple[tuple[bool, ...], list[Value]]:
-    return tuple(x is not None for x in values), [x for x in values if x is not None]
-
-
-def _spread(flags: Sequence[bool], values: Sequence[Value]) -> list[Value | None]:
-    items = iter(values)
-    return [next(items) if flag else None for flag in flags]
-
-
-def _batch(size: int, batched: Sequence[bool], *operands: Value, executable: Executable) -> Any:
-    def mapped(*values: Value) -> list[Value]:
-        with BatchLevel("vmap", size) as level:
-            inputs = [
-                BatchedTensor(level, x) if b else x for x, b in zip(values, batched, strict=True)
-            ]
-            return [level.batch_of(x) for x in executable.program.run(*inputs)]
-
-    return executable.derive(("batch", size, *batched), mapped, *operands)
-
-
-def _jvp(tangents: Sequence[Value], out: Any, *operands: Value, executable: Executable) -> Any:
-    flags, given = _present(tangents)
-    inexact = [is_inexact(x) for x in out]
-
-    def pushed(*values: Value) -> list[Value]:
-        with DualLevel("jvp") as level:
-            inputs = map(level.wrap, values, _spread(flags, values[len(flags) :]))
-            return [level.tangent_of(x) for x in executable.program.run(*inputs) if is_inexact(x)]
-
-    return _spread(inexact, executable.derive(("jvp", flags), pushed, *operands, *given))
-
-
-def _vjp(
-    cotangents: Sequence[Value],
-    wanted: Sequence[bool],
-    out: Any,
-    *operands: Value,
-    executable: Executable,
+def _call_again(
+    key: Hashable, function: Any, operands: Sequence[Value], executable: Executable
 ) -> Any:
-    flags, given = _present(cotangents)
-
-    def pulled(*values: Value) -> list[Value]:
-        with GradLevel("vjp") as level:
-            inputs = [
-                GradTensor(level, x) if w else x for x, w in zip(values, wanted, strict=False)
-            ]
-            outputs = executable.program.run(*inputs)
-        seeds = zip(outputs, _spread(flags, values[len(wanted) :]), strict=True)
-        return level.backward(seeds, [x for x in inputs if level.owns(x)], last=True)
-
-    return _spread(wanted, executable.derive(("vjp", flags, wanted), pulled, *operands, *given))
+    return executable.derive(key, functools.partial(function, executable.program), *operands)
 
 
 def _infer(*operands: Value, executable: Executable) -> tuple[Spec, ...]:
@@ -160,10 +112,6 @@ call: Op = Op(
     "call",
     lambda *operands, executable: executable.run(*operands),
     _infer,
-    batch=_batch,
-    jvp=_jvp,
-    vjp=_vjp,
-    saves=lambda wanted: range(len(wanted)),
-    multiple=True,
     raises=lambda *operands, executable: True,
+    **rules_of_call(_call_again),
 )

@@ -1,6 +1,6 @@
 """Rewrites that keep a program's results, errors and ownership as they were."""
 
-from collections.abc import Hashable
+from collections.abc import Collection, Hashable
 from typing import Any
 
 from functrans._core import hooks
@@ -56,7 +56,7 @@ def without_repeats(program: Program) -> Program:
     return Program(program.inputs, nodes, list(_renamed(program.outputs, names)))
 
 
-def without_needless_copies(program: Program) -> Program:
+def without_needless_copies(program: Program, donated: Collection[Var] = ()) -> Program:
     """Reuse a value's memory instead of copying it, where the copy is the last use of any of it."""
     owners = memory_owners(program.nodes)
     last_use: dict[Any, int] = {}
@@ -64,7 +64,7 @@ def without_needless_copies(program: Program) -> Program:
         for x in operands:
             if type(x) is Var and type(owner := owners.get(x, x)) is Var:
                 last_use[owner] = time
-    reusable: set[Var] = set()  # values that are the whole of memory that the program allocated
+    reusable = {x for x in donated if x.shape}  # values that are the whole of memory that is ours
     names: dict[Var, Any] = {}
     nodes = []
     for time, node in enumerate(program.nodes):
@@ -96,8 +96,10 @@ def without_rules(program: Program) -> Program:
     return Program(program.inputs, nodes, program.outputs)
 
 
-def optimise(program: Program) -> Program:
-    program = without_needless_copies(without_dead_code(without_repeats(without_rules(program))))
-    if hooks.watchers and (checker := hooks.checker.get()):
+def optimise(program: Program, donated: Collection[Var] = ()) -> Program:
+    """The same results from less work. It may then consume the inputs that are ``donated``."""
+    program = without_dead_code(without_repeats(without_rules(program)))
+    program = without_needless_copies(program, donated)
+    if not donated and hooks.watchers and (checker := hooks.checker.get()):
         checker.verify(program)
     return program

@@ -59,6 +59,11 @@ def _expression(node: Node, operands: list[str]) -> str:
     return f"{module}{name}({', '.join(operands + options)})"
 
 
+def _nested(label: str, program: Program) -> str:
+    text = listing(program, {}, lambda name_of: ", ".join(map(name_of, program.outputs)))
+    return text.replace("forward", label, 1)
+
+
 def _statement(node: Node, name_of: Callable[[Any], str], names: dict[Any, str]) -> str:
     operands = [name_of(x) for x in node.operands]
     if node.op.name == "check":
@@ -73,6 +78,13 @@ def _statement(node: Node, name_of: Callable[[Any], str], names: dict[Any, str])
         array = _subscript(operands[0], [], **node.params)
         return f"np.add.at({array}, ({', '.join(operands[2:])},), {operands[1]})"
     results = ", ".join(map(name_of, node.results))
+    if node.programs:
+        lines = [_nested(label, program) for label, program in node.programs.items()]
+        others = [
+            f"{k}={x!r}" for k, x in node.params.items() if k not in (*node.programs, "branches")
+        ]
+        lines.append(f"{results} = {node.op}({', '.join([*node.programs, *operands, *others])})")
+        return "\n".join(lines).replace("\n", "\n    ")
     return f"{results} = {_expression(node, operands)}  # {', '.join(map(describe, node.results))}"
 
 

@@ -39,6 +39,14 @@ class Node(NamedTuple):
         return (x for x in self.operands if type(x) is Var)
 
     @property
+    def programs(self) -> dict[str, "Program"]:
+        """Those that its op holds, by name."""
+        held = {name: x for name, x in self.params.items() if isinstance(x, Program)}
+        return held | dict(
+            zip(("if_false", "if_true"), self.params.get("branches", ()), strict=False)
+        )
+
+    @property
     def raises(self) -> bool:
         return self.op.raises is not None and self.op.raises(*self.operands, **self.params)
 

@@ -5,6 +5,7 @@ import functools
 import itertools
 import random
 import re
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -14,7 +15,7 @@ import numpy as np
 from functrans import numpy as traced_numpy
 from functrans._array.array import Array, shown
 from functrans._array.constants import adopt
-from functrans._array.operands import arrays_in, as_array, has_array
+from functrans._array.operands import arrays_in, as_array, has_array, is_constant
 from functrans._array.registry import call, is_implemented
 from functrans._array.sparse import is_sparse
 from functrans._core.dispatch import inside_transform
@@ -42,6 +43,7 @@ _GENERATOR_MAKERS = (
     *np.random.BitGenerator.__subclasses__(),
 )
 _NUMBER_FORMAT = re.compile(r"(%%)|%(\(\w+\))?[-+ #0]*\d*(?:\.\d+)?[dieEfFgG]")
+_REPEATED = {"scipy.fft": (np.fft, np.fft.__all__), "scipy.integrate": (np, ["trapezoid"])}
 _WRITING_METHODS = frozenset({"fill", "put", "sort", "partition", "resize", "setfield"})
 
 
@@ -112,12 +114,26 @@ def _is_scientific(function: Any) -> bool:
     """Whether it is a function or a method of NumPy or SciPy."""
     owner = getattr(function, "__self__", function)
     module = getattr(function, "__module__", None) or type(owner).__module__
+    if _numpys_equal(function):
+        return True
     return isinstance(owner, np.ufunc) or str(module).partition(".")[0] in ("numpy", "scipy")
+
+
+def _numpys_equal(function: Any) -> Any:
+    """NumPy's function, if this is one that SciPy repeats under the same name."""
+    name = getattr(function, "__name__", "")
+    for module, (numpys, names) in _REPEATED.items():
+        if name in names and function is getattr(sys.modules.get(module), name, None):
+            return getattr(numpys, name)
+    return None
 
 
 def _scientific(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if not has_array((args, kwargs)):
         return function(*args, **kwargs)
+    if (numpys := _numpys_equal(function)) and not is_constant((args, kwargs)):
+        hints = ("workers", "overwrite_x")  # which change no result
+        return call(numpys, args, {key: x for key, x in kwargs.items() if key not in hints})
     if type(function) is types.MethodType and not is_implemented(function):
         # The methods of a frozen distribution are registered once, not for each instance.
         function, args = function.__func__, (function.__self__, *args)

@@ -21,17 +21,21 @@ from typing import Any
 
 import llvmlite.binding as llvm
 
+from functrans._compile.native.steps import JUMP, RUN_KERNEL, SUCCESS
+
 NAME = "@ROUTINE"  # what a routine's text calls itself
 _DATA_POINTER = object.__basicsize__  # an ndarray's first field after the object header
 _CALLS = re.compile(r"call (\w+) (@(?!ROUTINE)[\w.]+)\((.*)\)")
 
+# It gives zero at the end of the table. Otherwise the low half of its result is a step's status,
+# and the high half is how many bytes of the table follow that step.
 _DRIVER = f"""
-define i32 {NAME}(ptr %first, ptr %end, ptr %tuple) {{
+define i64 {NAME}(ptr %first, ptr %end, ptr %tuple) {{
 entry:
   %arrays = getelementptr i8, ptr %tuple, i64 {tuple.__basicsize__}
   br label %test
 test:
-  %step = phi ptr [%first, %entry], [%next, %run]
+  %step = phi ptr [%first, %entry], [%next, %run], [%target, %jump]
   %done = icmp eq ptr %step, %end
   br i1 %done, label %succeed, label %run
 run:
@@ -41,12 +45,21 @@ run:
   %words = getelementptr i64, ptr %step, i64 2
   %status = call i32 %routine(ptr %arrays, ptr %words)
   %next = getelementptr i64, ptr %words, i64 %length
-  %fine = icmp eq i32 %status, 0
-  br i1 %fine, label %test, label %fail
+  switch i32 %status, label %stop [i32 {SUCCESS}, label %test i32 {JUMP}, label %jump]
+jump:
+  %distance = load i64, ptr %words
+  %target = getelementptr i64, ptr %step, i64 %distance
+  br label %test
 succeed:
-  ret i32 0
-fail:
-  ret i32 %status
+  ret i64 0
+stop:
+  %next.address = ptrtoint ptr %next to i64
+  %end.address = ptrtoint ptr %end to i64
+  %remaining = sub i64 %end.address, %next.address
+  %high = shl i64 %remaining, 32
+  %low = zext i32 %status to i64
+  %result = or i64 %high, %low
+  ret i64 %result
 }}"""
 
 
@@ -75,6 +88,21 @@ def pointer_lines(name: str, position: int) -> list[str]:
         *data_lines(f"{name}.data", f"{name}.array"),
         f"{name} = getelementptr i8, ptr {name}.data, i64 {name}.offset",
     ]
+
+
+def routine_text(*lines: str) -> str:
+    return "\n".join([f"define i32 {NAME}(ptr %arrays, ptr %words) nounwind {{", *lines, "}"])
+
+
+# Its words are the distance to jump, in words, and the region of the bool that forbids it.
+JUMP_UNLESS = routine_text(
+    *pointer_lines("%flag", 1),
+    "%byte = load i8, ptr %flag",
+    "%holds = icmp ne i8 %byte, 0",
+    f"%status = select i1 %holds, i32 {SUCCESS}, i32 {JUMP}",
+    "ret i32 %status",
+)
+LEAVE_FOR_KERNEL = routine_text(f"ret i32 {RUN_KERNEL}")
 
 
 class _Memory:
@@ -181,7 +209,7 @@ def machine_code(texts: Iterable[str], optimise: bool) -> dict[str, Code]:
 def driver() -> Any:
     """The function that runs the routines of a table, from one address to another."""
     code = machine_code([_DRIVER], optimise=False)[_DRIVER]
-    signature = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
+    signature = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_void_p, ctypes.c_void_p, ctypes.py_object)
     function = signature(code.address)
     function.code = code  # type: ignore[attr-defined]
     return function

@@ -9,7 +9,7 @@ from functrans._core.spec import Shape
 from functrans._graph.program import Node
 
 # A step returns a status. Each above these stands for a `check` op of the program.
-SUCCESS, ASK_NUMPY, FIRST_CHECK = range(3)
+SUCCESS, JUMP, RUN_KERNEL, ASK_NUMPY, FIRST_CHECK = range(5)
 
 
 @dataclass(eq=False, slots=True)
@@ -58,6 +58,17 @@ class Fallback(Step):
     node: Node
     operands: list[Region]
     results: list[Region]
+
+
+@dataclass(eq=False, slots=True)
+class Label(Step):
+    name: object
+
+
+@dataclass(eq=False, slots=True)
+class Jump(Step):
+    label: object
+    unless: Region  # one bool
 
 
 class Routine(NamedTuple):

@@ -12,7 +12,7 @@ from functrans._compile.native.expressions import (
     read_lines,
     write_lines,
 )
-from functrans._compile.native.machine import NAME, data_lines
+from functrans._compile.native.machine import data_lines, routine_text
 from functrans._compile.native.memory import Buffer, Region, allocate
 from functrans._compile.native.steps import Require, Step, Store
 
@@ -67,15 +67,7 @@ class Block:
                 lines.append(f"br i1 {holds}, label %holds{label}, label %fails{label}")
                 lines += [f"fails{label}:", f"ret i32 {item.status}", f"holds{label}:"]
         bases = [line for array in sorted(arrays) for line in data_lines(f"%array{array}", array)]
-        return "\n".join(
-            [
-                f"define i32 {NAME}(ptr %arrays, ptr %words) nounwind {{",
-                *bases,
-                *lines,
-                "ret i32 0",
-                "}",
-            ]
-        )
+        return routine_text(*bases, *lines, "ret i32 0")
 
 
 def schedule(steps: Sequence[Step]) -> list[Step | Block]:

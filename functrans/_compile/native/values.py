@@ -65,9 +65,9 @@ def scalar_array(items: Sequence[Expr], shape: Shape) -> NDArray:
 class Values:
     """Holds each live variable's form, and the steps that changing forms has taken so far."""
 
-    def __init__(self) -> None:
-        self.steps: list[Step] = []
-        self.constants = ConstantPool()
+    def __init__(self, outer: "Values | None") -> None:
+        self.steps: list[Step] = outer.steps if outer else []
+        self.constants: ConstantPool = outer.constants if outer else ConstantPool()
         self.forms: dict[Var, NDArray | Fused] = {}
         self._in_memory: dict[Var, Region] = {}  # the small values that have also been stored
 

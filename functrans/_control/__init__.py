@@ -1,0 +1,1 @@
+"""``cond``, ``while_loop``, ``fori_loop``, ``scan`` and ``checkpoint``."""
