@@ -3,6 +3,7 @@
 Nothing traced ever comes this way: a function with no implementation refuses such an argument.
 """
 
+import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from functrans._array.array import WEAK, Array
 from functrans._array.layout import layout_of_ndarray
-from functrans._array.operands import SEQUENCES, is_constant
+from functrans._array.operands import SEQUENCES, arrays_in, is_constant
 from functrans._array.registry import ON_CONSTANTS, implements
 from functrans._core.dispatch import inside_transform
 from functrans._core.errors import UnsupportedError
@@ -87,5 +88,38 @@ def run_on_constants(
             f"{_name_of(function)} cannot write into an array that was made inside a transform.",
             "Compute the result first, and then assign it.",
         )
-    args, kwargs = map_nested(lambda x: np.asarray(x) if type(x) is Array else x, (args, kwargs))
-    return adopt(function(*args, **kwargs), (args, kwargs))
+    plain = map_nested(lambda x: np.asarray(x) if type(x) is Array else x, (args, kwargs))
+    try:
+        return adopt(function(*plain[0], **plain[1]), plain)
+    except ValueError as error:
+        if "read-only" not in str(error) or any(map(callable, (*args, *kwargs.values()))):
+            raise  # a second attempt would run the user's callback twice
+    del plain
+    return _run_on_writable_copies(function, args, kwargs)
+
+
+def _run_on_writable_copies(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """For compiled code that writes to an argument, or that merely demands the right to."""
+    arrays = {id(x): x for x in arrays_in((args, kwargs)) if isinstance(x, np.ndarray)}
+    copies = {key: np.array(x) for key, x in arrays.items()}
+    plain = map_nested(lambda x: copies.get(id(x), x), (args, kwargs))
+    originals = {id(copies[key]): x for key, x in arrays.items()}
+    out = map_nested(lambda x: originals.get(id(x), x), function(*plain[0], **plain[1]))
+    out = adopt(out, plain)
+    written = {
+        key: copies[key].copy()
+        for key, x in arrays.items()
+        if copies[key].tobytes() != np.array(x).tobytes()
+    }
+    watched = list(map(weakref.ref, copies.values()))
+    copies.clear()
+    del plain
+    overlap = any(np.shares_memory(arrays[a], arrays[b]) for a in written for b in arrays if a != b)
+    if overlap or any(copy() is not None for copy in watched):
+        raise UnsupportedError(
+            f"{_name_of(function)} needs the memory of an array that was made inside a transform.",
+            "Call it outside the transform.",
+        )
+    for key, values in written.items():
+        arrays[key][...] = values
+    return out

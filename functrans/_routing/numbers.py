@@ -155,6 +155,14 @@ _for_traced(cmath.polar)(lambda z: (_float(abs(z)), _total(np.arctan2)(z.imag, z
 _for_traced(cmath.rect)(lambda r, phi: _complex(r * np.cos(phi), r * np.sin(phi)))
 
 
+def _remainder(x: Any, y: Any) -> Any:
+    small = np.fmod(x, 2 * y)  # exact, and it keeps the parity that settles a tie
+    return small - y * np.rint(small / y)
+
+
+_for_traced(math.remainder)(_checked(_remainder, overflows=False))
+
+
 def _logarithm(python_type: type) -> Callable[..., Any]:
     natural = _checked(np.log, False, python_type)
     return lambda x, base=None: natural(x) if base is None else natural(x) / natural(base)

@@ -1,6 +1,8 @@
 """Stand-ins that live for one subscript or one attribute access, to route what it runs."""
 
+import contextlib
 import functools
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -131,7 +133,7 @@ class Updated:
 
 
 class UserAttributes:
-    """An instance of a user's class, whose properties get routed."""
+    """An instance of a user's class, whose properties and attribute hooks get routed."""
 
     def __init__(self, instance: Any, route: Route) -> None:
         object.__setattr__(self, "target", (instance, route))
@@ -143,17 +145,20 @@ class UserAttributes:
             return route(found.fget)(instance)
         if type(found) is functools.cached_property and name not in vars(instance):
             vars(instance)[name] = route(found.func)(instance)
-        return getattr(instance, name)
+        if (fallback := class_attribute(type(instance), "__getattr__")) is None:
+            return getattr(instance, name)
+        with contextlib.suppress(AttributeError):
+            return class_attribute(type(instance), "__getattribute__")(instance, name)
+        return route(fallback.__get__(instance))(name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         instance, route = object.__getattribute__(self, "target")
         found = class_attribute(type(instance), name)
-        if (
-            type(found) is property
-            and found.fset
-            and class_attribute(type(instance), "__setattr__") is object.__setattr__
-        ):
+        store = class_attribute(type(instance), "__setattr__")
+        if type(found) is property and found.fset and store is object.__setattr__:
             route(found.fset)(instance, value)
+        elif type(store) is types.FunctionType:
+            route(store)(instance, name, value)
         else:
             setattr(instance, name, value)
 

@@ -24,7 +24,7 @@ OPERATORS = {
     ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift", ast.USub: "neg",
     ast.UAdd: "pos", ast.Invert: "invert",
 }  # fmt: skip
-_COMPARISONS = {ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
+_COMPARISONS = {ast.Eq: "eq", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
 # These differ with how much of a file was compiled together, which is less in a notebook.
 _INCIDENTAL = frozenset({"PUSH_NULL", "PRECALL", "EXTENDED_ARG", "NOP", "SWAP"})
 

@@ -32,12 +32,14 @@ _INDEX_TRICKS = {
 _NEVER_USERS = frozenset(
     {Array, np.ndarray, np.float64, types.ModuleType, int, float, list, tuple, dict}
 )
-_REFLECTED = {"lt": "__gt__", "le": "__ge__", "gt": "__lt__", "ge": "__le__"}
+_HEAP_TYPE = 1 << 9  # a class without this flag is written in C, whatever module it claims
+_REFLECTED = {"eq": "__eq__", "lt": "__gt__", "le": "__ge__", "gt": "__lt__", "ge": "__le__"}
 # Built-in functions that call the special method of their own name, and those that iterate.
 _DELEGATING = frozenset({abs, float, int, complex, round, next})
 _ITERATING = frozenset({list, tuple, enumerate, zip, sum})
 # Library functions that only call what we route.
 _PLAIN_CODE = frozenset({("dataclasses", "replace"), ("statistics", "fmean")})
+_SINGLE_DISPATCH = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
 _CONTEXT_MANAGER = contextlib.contextmanager(lambda: iter(())).__code__
 
 
@@ -59,6 +61,10 @@ class Router:
             return self.code.function(function)
         if cls is types.FunctionType and function.__code__ is _CONTEXT_MANAGER:
             return contextlib.contextmanager(self.callee(function.__wrapped__))
+        if cls is types.FunctionType and function.__code__ is _SINGLE_DISPATCH:
+            return lambda x, /, *args, **kwargs: self.callee(function.dispatch(x.__class__))(
+                x, *args, **kwargs
+            )
         if cls is types.MethodType and construction.is_dataclass_initialiser(function):
             return partial(construction.initialise_dataclass, self.callee, function)
         if cls is types.MethodType and self._is_users(function.__func__):
@@ -68,7 +74,8 @@ class Router:
         if isinstance(function, Transformed):
             return function.around(self, self._wrapped)
         if isinstance(function, type) and self._is_user_class(function):
-            is_ordinary = cls.__call__ is type.__call__ and function.__init__ is not object.__init__  # type: ignore[misc]
+            has_steps = function.__init__ is not object.__init__ or self._is_users(function.__new__)  # type: ignore[misc]
+            is_ordinary = cls.__call__ is type.__call__ and has_steps
             return (
                 partial(construction.construct, self.callee, function) if is_ordinary else function
             )
@@ -143,7 +150,9 @@ class Router:
             return target
         if cls not in self._with_properties:
             kinds = {type(member) for base in cls.__mro__ for member in vars(base).values()}
-            self._with_properties[cls] = not kinds.isdisjoint((property, functools.cached_property))
+            has_hook = self._defines(target, "__getattr__") or self._defines(target, "__setattr__")
+            has_property = not kinds.isdisjoint((property, functools.cached_property))
+            self._with_properties[cls] = has_hook or has_property
         return proxies.UserAttributes(target, self.callee) if self._with_properties[cls] else target
 
     def updated(self, holder: Any) -> Any:
@@ -227,7 +236,10 @@ class Router:
         if cls in _NEVER_USERS:
             return False
         if cls not in self._user_classes:
-            self._user_classes[cls] = any(self._is_user_module(c.__module__) for c in cls.__mro__)
+            self._user_classes[cls] = any(
+                base.__flags__ & _HEAP_TYPE and self._is_user_module(base.__module__)
+                for base in cls.__mro__
+            )
         return self._user_classes[cls]
 
     def _wrapped(self, function: Any) -> Callable[..., Any]:

@@ -81,6 +81,7 @@ def the_math_module(x):
             + math.lgamma(c)
             + math.floor(10 * a) * b
             + math.fmod(7 * a, b),
+            math.remainder(70 * a, math.tau) + math.remainder(-7 * c, b),
             abs(cmath.exp(complex(a, b)) + 1) + cmath.phase(a + 1j * c) + float(a) * np.float64(b),
         ]
     )
@@ -348,3 +349,55 @@ def python_bools(x):
     count = math.isfinite(a) + math.isfinite(a) + (math.isclose(a, a) + math.isclose(a, a))
     flags = ((a < 9) is True) + (math.isnan(a) is False) + ((a < 9) is not False)
     return count * statistics.fmean(x) + flags * x[1] + ((x[0] < 9) is True) * x[2]
+
+
+class Settings:
+    def __setattr__(self, name, value):
+        vars(self)[name] = np.asarray(value, float)
+
+    def __getattr__(self, name):
+        return math.exp(self.logs["ab".index(name)])
+
+    def __eq__(self, other):
+        return math.isclose(self.a, other.a)
+
+
+class Polar(collections.namedtuple("Polar", "radius angle")):
+    def __new__(cls, a, b):
+        return super().__new__(cls, math.hypot(a, b), math.atan2(b, a))
+
+
+@functools.singledispatch
+def squashed(value):
+    return math.tanh(value)
+
+
+@squashed.register
+def _(value: np.ndarray):
+    return sum(map(squashed, value))
+
+
+@idiom
+def attribute_hooks_and_dispatch(x):
+    settings = Settings()
+    settings.logs = [x[0], x[1]]
+    return settings.b * (settings == settings) + math.prod(Polar(x[1], x[2])) + squashed(x)
+
+
+@idiom
+def compiled_code_that_needs_writable_constants(x):
+    from scipy.ndimage import gaussian_filter
+    from scipy.spatial.transform import Rotation
+
+    turn, blurred = Rotation.from_rotvec(np.array([0.1, 0.2, 0.3])), np.zeros(3)
+    assert gaussian_filter(np.arange(3.0), 1.0, output=blurred) is blurred
+    blurred[0] = x[0]
+    return turn.apply(np.ones(3)) @ x + blurred @ turn.as_matrix() @ x
+
+
+@idiom
+def functions_that_scipy_repeats(x):
+    from scipy import fft, integrate
+
+    smooth = fft.irfft(fft.rfft(x, workers=1) ** 2, 3) + abs(fft.fftshift(fft.fft(x, norm="ortho")))
+    return integrate.trapezoid(smooth, x=np.cumsum(x))

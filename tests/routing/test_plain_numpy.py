@@ -239,3 +239,15 @@ def test_a_traced_bool_matches_its_case():
 
     compiled = ft.jit(ft.plain_numpy(f))
     close([compiled(np.float64(2.0)), compiled(np.float64(0.5))], [4.0, 1.5])
+
+
+def test_compiled_code_cannot_write_to_an_array_that_overlaps_its_input():
+    from scipy.ndimage import correlate1d
+
+    def f(x):
+        line = np.arange(4.0)
+        correlate1d(line[1:], [1, 1], output=line[:-1])
+        return x * line.sum()
+
+    with pytest.raises(ft.UnsupportedError, match="correlate1d"):
+        ft.grad(ft.plain_numpy(f))(1.0)
