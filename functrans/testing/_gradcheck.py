@@ -77,6 +77,12 @@ class _Coordinates:
         ][place]
 
 
+def _change(before: NDArray, after: NDArray) -> NDArray:
+    """An output that stays at one infinity, as a masked logit does, has not changed."""
+    change: NDArray = np.subtract(after, before, out=np.zeros_like(after), where=after != before)
+    return change
+
+
 def _differences(
     evaluate: Callable[[NDArray], NDArray], point: NDArray, steps: NDArray, step: float
 ) -> NDArray:
@@ -84,7 +90,8 @@ def _differences(
     columns = []
     for shift in step * steps:
         far_back, back, ahead, far_ahead = (evaluate(point + k * shift) for k in (-2, -1, 1, 2))
-        columns.append((8 * (ahead - back) - (far_ahead - far_back)) / (12 * step))
+        near, far = _change(back, ahead), _change(far_back, far_ahead)
+        columns.append((8 * near - far) / (12 * step))
     return np.stack(columns, axis=-1)
 
 
@@ -162,17 +169,20 @@ def _compare(
     function: Any, xs: _Coordinates, ys: _Coordinates, fast: bool, modes: Any, *limits: Any
 ) -> None:
     precision = float(max(xs.precision, ys.precision))
-    defaults = precision**0.3, precision**0.38, precision**0.38
+    # A step that is a power of two is added to a large input without rounding.
+    defaults = 2.0 ** round(np.log2(precision**0.3)), precision**0.38, precision**0.38
     step, atol, rtol = (x if x is not None else y for x, y in zip(limits, defaults, strict=True))
     into, out_of = _directions(xs.vector.size, fast), _directions(ys.vector.size, fast)
     slopes = _differences(lambda x: ys.pack(function(xs.unpack(x))), xs.vector, into, step)
     # Rounding a large output limits what differences of it can resolve.
-    errors = atol + rtol * abs(slopes) + 4 * precision / step * abs(ys.vector)[:, None]
+    size = np.nan_to_num(abs(ys.vector), posinf=0)[:, None]
+    errors = atol + rtol * abs(slopes) + 4 * precision / step * size
     expected, allowed = _along(slopes.T, out_of).T, np.sqrt(_along(errors.T**2, out_of**2).T)
     for mode, found in _projections(function, xs, ys, into, out_of, modes):
         for row, column in np.argwhere(~(abs(found - expected) <= allowed))[:1]:
             if fast and xs.vector.size * ys.vector.size <= _LOCATE_UP_TO:
                 _compare(function, xs, ys, False, modes, *limits)  # which names the entry
+                return  # or finds every entry right, and the projection's step too long
             what = (
                 "a random projection of the Jacobian"
                 if fast

@@ -56,17 +56,25 @@ def _staged(op: Callable[..., Any], args: tuple[Any, ...]) -> Iterator[tuple[str
 def _check_batches(op: Callable[..., Any], args: tuple[Any, ...]) -> None:
     examples = [_copied(args, factor) for factor in (1, 1.01, 0.98)]
 
+    # An extra axis keeps a 0-d example an array, which can be viewed and written.
     def stacked(*leaves: Any) -> Any:
-        return np.stack(leaves) if is_array(leaves[0]) else leaves[0]
+        return np.stack(leaves)[:, None] if is_array(leaves[0]) else leaves[0]
+
+    def of_example(*padded: Any) -> Any:
+        return op(*pytree.map_leaves(lambda x: x[0, ...] if is_array(x) else x, padded))
 
     in_dims = pytree.map_leaves(lambda x: 0 if is_array(x) else None, args)
-    batch = pytree.map_leaves(stacked, *examples)
+    got = _effects(vmap(of_example, in_dims), pytree.map_leaves(stacked, *examples))
     looped = [pytree.leaves(op(*example)) for example in examples]
     want = [
         *map(np.stack, zip(*looped, strict=True)),
         *pytree.leaves(pytree.map_leaves(stacked, *examples)),
     ]
-    _agree("vmap", _effects(vmap(op, in_dims), batch), [x for x in want if is_numeric(x)])
+    _agree("vmap", got, [x for x in want if is_numeric(x)])
+
+
+def _can_vary(leaf: Any) -> bool:
+    return is_numeric(leaf) and np.result_type(leaf).kind in "fc" and np.size(leaf) > 0
 
 
 def opcheck(
@@ -80,7 +88,7 @@ def opcheck(
 
     Values, dtypes, writes and aliasing must match the plain call under ``functionalize``,
     ``make_fx`` and ``jit``, and ``vmap`` must match a loop. Derivatives up to ``order`` must match
-    finite differences: by default the second, or none for a ``custom_op`` that has no rule.
+    finite differences: by default the second, or none if there is no rule or no float input.
     A failure raises ``InvariantError`` or ``GradcheckError``, unless ``raise_exception`` is unset.
     """
     if type(args) is not tuple or order not in (None, 0, 1, 2):
@@ -88,7 +96,8 @@ def opcheck(
             "opcheck takes a tuple of arguments, and an order up to 2.", "Write opcheck(op, (x,))."
         )
     if order is None:
-        order = 0 if isinstance(op, CustomOp) and not op.is_differentiable else 2
+        has_rules = not isinstance(op, CustomOp) or op.is_differentiable
+        order = 2 if has_rules and any(map(_can_vary, pytree.leaves(args))) else 0
 
     @functools.wraps(op, updated=())
     def with_writes(*args: Any) -> Any:

@@ -127,3 +127,18 @@ def test_fast_mode_takes_a_fixed_number_of_calls_and_still_names_the_entry():
     assert not ft.gradcheck(f, ({"w": rand(5000) / 100}, True), fast=True, raise_exception=False)
     with pytest.raises(ft.GradcheckError, match=r"reverse.*output\[7\] by inputs\[0\]\['w'\]\[3\]"):
         ft.gradcheck(f, ({"w": rand(50)}, True), fast=True)
+
+
+@pytest.mark.parametrize("fast", [False, True])
+@pytest.mark.parametrize("x", [onp.float32([1000.3, 2000.7]), onp.array([1e7 + 0.3])])
+def test_large_inputs_raise_no_false_alarm(x, fast):
+    assert ft.gradcheck(np.sin, (x,), fast=fast)
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_an_output_that_stays_infinite_has_derivative_zero(fast):
+    def masked(x, leak):
+        return np.where([True, False], x, leak * x - np.inf)
+
+    assert ft.gradcheck(masked, (rand(2), 0), fast=fast)
+    assert not ft.gradcheck(masked, (rand(2), 1), fast=fast, raise_exception=False)
