@@ -10,11 +10,12 @@ from functrans._array.operands import supported, value_of
 from functrans._array.ufuncs import deliver
 from functrans._core import pytree
 from functrans._core.dispatch import inside_transform
-from functrans._core.errors import ArgumentError, OutputError, SharedWriteError
+from functrans._core.errors import ArgumentError, OutputError, SharedWriteError, UnsupportedError
 from functrans._core.spec import Spec
-from functrans._custom.derivatives import has_traced, name_of
+from functrans._custom.closure import Closure
+from functrans._custom.derivatives import name_of
 from functrans._custom.invocation import Invocation, Returned, opaque_call
-from functrans._custom.user_rule import Closure, with_rule
+from functrans._custom.user_rule import objects_in, rules_being_transposed, with_rule
 from functrans._ops.control import opaque
 from functrans._transforms.boundary import Boundary, Exit, entry_layout, is_array, overlapping
 from functrans._transforms.transformed import Transformed
@@ -47,7 +48,6 @@ def _declare(code: Invocation, shape: Callable[..., Any], boundary: Boundary) ->
 
 
 def _view_of(source: Any, region: Layout) -> Any:
-    note_layout_mattered()
     layout = entry_layout(source)
     if region == layout:
         return source
@@ -90,11 +90,15 @@ def _run_custom_op(
                 "Pass a copy of one of them.",
             )
     code = Invocation(name, kernel, batch, (tuple(args), dict(kwargs)), aliased, written)
+    if written or aliased is not None or any(leaves[p].ndim > 1 for p in code.positions):
+        note_layout_mattered()  # the kernel can see it
     if shape is not None and aliased is None:
         _declare(code, shape, boundary)
-    operands = [value_of(leaves[position]) for position in code.positions]
-    if jvp or vjp:
-        operands = [opaque(value) for value in operands]
+    # The rules cover no keyword, so a derivative by one is left for the op to refuse.
+    covered = len(pytree.leaves(tuple(args))) if jvp or vjp else 0
+    operands = [
+        opaque(value_of(leaves[p])) if p < covered else value_of(leaves[p]) for p in code.positions
+    ]
     results, leave = opaque_call(*operands, code=code), Exit(())
     assert code.returned is not None
     out = code.returned.structure.unflatten(
@@ -110,12 +114,12 @@ def _run_custom_op(
 
 def _differentiable(name: str, outputs: Any, args: Any, kwargs: Any, jvp: Rule, vjp: Rule) -> Any:
     """The returned value and the written arrays, with the user's rules attached."""
-    if has_traced(kwargs):
-        raise ArgumentError(
-            f"{name} got a traced value by keyword, which its derivative rule does not cover.",
-            "Pass it by position.",
+    if not vjp and name in rules_being_transposed(args):
+        raise UnsupportedError(
+            f"the `jvp` of {name} applies that op to a tangent, so it cannot serve reverse mode.",
+            "Give custom_op a `vjp` as well.",
         )
-    closure = Closure(name, [jvp, vjp])
+    closure = Closure(name, [jvp, vjp], objects_in((args, kwargs)))
     out = with_rule(
         name,
         outputs if len(outputs) > 1 else outputs[0],

@@ -9,8 +9,9 @@ from typing import Any
 from functrans._array.array import Array, is_traced
 from functrans._core import pytree
 from functrans._core.errors import ArgumentError, OutputError
-from functrans._custom.user_rule import Closure, Sealed, with_rule
-from functrans._transforms.boundary import Boundary
+from functrans._custom.closure import Closure, Sealed
+from functrans._custom.user_rule import objects_in, rules_being_transposed, with_rule
+from functrans._transforms.boundary import Boundary, is_array
 from functrans._transforms.derivatives import stop_gradient
 from functrans._transforms.transformed import Transformed
 
@@ -45,36 +46,53 @@ def _pair(found: Any, rule: Any, parts: str) -> Sequence[Any]:
     return found
 
 
+def _new(out: Any) -> Any:
+    """A view cannot have a derivative of its own, so no result is one, whether traced or not."""
+    if not any(map(is_array, pytree.leaves(out))):
+        return out
+    return pytree.map_leaves(lambda x: x.copy(order="K") if is_array(x) else x, out)
+
+
 def _run_custom(
     function: Any, args: Any, kwargs: Any, nondiff_argnums: Any, rules: list[Any]
 ) -> Any:
     if not has_traced((args, kwargs)):
-        return function(*args, **kwargs)
+        return _new(function(*args, **kwargs))
     name, args = name_of(function), _by_position(function, args, kwargs)
     if not rules:
         raise ArgumentError(
             f"{name} has been given no derivative rule.", "Call its defjvp or defvjp."
         )
-    places = sorted(n % len(args) for n in nondiff_argnums)
+    if len(rules) == 1 and rules_being_transposed(args):
+        # A rule uses it as a linear map, so it is the function itself that must be transposed.
+        return _new(function(*args))
+    if not all(-len(args) <= n < len(args) for n in nondiff_argnums):
+        raise ArgumentError(
+            f"nondiff_argnums is {nondiff_argnums}, but {name} got {len(args)} arguments.",
+            "Give the indices of positional arguments.",
+        )
+    places = sorted({n % len(args) for n in nondiff_argnums})
     fixed = tuple(args[n] for n in places)
     primals = tuple(x for n, x in enumerate(args) if n not in places)
-    closure = Closure(name, [*rules, function, *filter(callable, pytree.leaves(args))])
+    closure = Closure(name, [*rules, function], objects_in(args))
     with Sealed(name) as level:
         boundary = Boundary(name, stop_gradient(args), {})
         boundary.admit_rest(_READ_ONLY)
         out = boundary.call(function, level)
+    closure.claim_changes()
+    first, last = rules[0], rules[-1]
 
     def jvp(out: Any, fixed: Any, primals: Any, tangents: Any) -> Any:
-        return _pair(rules[0](*fixed, primals, tangents), rules[0], "(output, its tangent)")[1]
+        return _pair(first(*fixed, primals, tangents), first, "(output, its tangent)")[1]
 
     def forward(out: Any, fixed: Any, primals: Any) -> Any:
         merged = list(primals)
         for place, value in zip(places, fixed, strict=True):
             merged.insert(place, value)
-        return _pair(rules[0](*merged), rules[0], "(output, residuals)")[1]
+        return _pair(first(*merged), first, "(output, residuals)")[1]
 
     def backward(fixed: Any, residuals: Any, cotangent: Any) -> Any:
-        return rules[1](*fixed, residuals, cotangent)
+        return last(*fixed, residuals, cotangent)
 
     if len(rules) == 1:
         return with_rule(name, out, fixed, primals, closure, jvp=jvp)

@@ -4,9 +4,10 @@ The code only ever gets copies, laid out as the caller's arrays are. What it doe
 compared with its declaration on every run, so a false declaration cannot give a wrong answer.
 """
 
+import contextlib
 import contextvars
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from functrans._array.array import ARRAY, SCALAR, WEAK, Array, Kind
 from functrans._array.layout import Layout, dense, layout_of_ndarray
 from functrans._array.operands import plain
 from functrans._core import pytree
-from functrans._core.dispatch import Op, current_level, example
+from functrans._core.dispatch import Op, active_levels, current_level, example
 from functrans._core.errors import (
     FuncTransError,
     InvariantError,
@@ -25,9 +26,10 @@ from functrans._core.errors import (
 )
 from functrans._core.snapshot import same_bits
 from functrans._core.spec import NDArray, Spec, Value, is_inexact, spec_of
-from functrans._graph.proxy import ProxyTensor
+from functrans._custom.closure import Closure
+from functrans._graph.proxy import CaptureLevel, ProxyTensor
 from functrans._ops.shapes import with_batch
-from functrans._transforms.boundary import entry_layout, is_array, is_numeric, kind_of
+from functrans._transforms.boundary import entry_layout, is_array, is_numeric, kind_of, overlapping
 
 
 class DeclarationError(FuncTransError, InvariantError):
@@ -62,7 +64,7 @@ class Invocation:
         self._kinds = {p: kind_of(leaves[p]) for p in self.positions}
         self._layouts = {
             p: entry_layout(leaves[p])
-            if p == aliased
+            if p == aliased or p in written  # strides decide whether ravel() copies, say
             else dense(leaves[p].shape, entry_layout(leaves[p]).order)
             for p in self.positions
             if self._kinds[p] is ARRAY
@@ -72,6 +74,8 @@ class Invocation:
         self.returned: Returned | None = None
         self.forms: list[tuple[Kind, Any]] = []  # each returned leaf's kind and axis order
         self.is_declared = False
+        self._captures = [level for level in active_levels() if isinstance(level, CaptureLevel)]
+        self._closure = Closure(name, [kernel, batch], self._others) if self._captures else None
 
     def __repr__(self) -> str:
         return self.name
@@ -109,13 +113,26 @@ class Invocation:
             kernel = functools.partial(self._batch, pytree.unflatten(self._structure, dims)[0])
         outside = contextvars.copy_context()
         outside.run(current_level.set, None)
-        out = outside.run(kernel, *args, **kwargs)
+        with self._as_at_the_call(kernel):
+            out = outside.run(kernel, *args, **kwargs)
         for position, value in zip(self.positions, values, strict=True):
             is_spared = position in self._layouts and position not in self._written
             if is_spared and not same_bits(leaves[position], np.asarray(value)):
                 raise self._false("wrote to an argument that `mutates` does not list")
         results = self._results(out, leaves, bool(batched))
         return [*results, *(np.array(leaves[position]) for position in self._written)]
+
+    @contextlib.contextmanager
+    def _as_at_the_call(self, kernel: Callable[..., Any]) -> Iterator[None]:
+        """A graph runs the code after the traced function has gone on to change things."""
+        if (closure := self._closure) is None:
+            yield
+            return
+        closure.refuse_later_writes()
+        with closure.watching(kernel):
+            yield
+        if not any(level.alive for level in self._captures):
+            self._closure, self._captures = None, []  # that function can change nothing more
 
     def run_batch(self, values: Sequence[Value], batched: Sequence[bool], size: int) -> list[Value]:
         # Each example writes to an array of its own.
@@ -154,6 +171,8 @@ class Invocation:
         copies = [leaves[position] for position in self._layouts]
         if any(is_array(x) and np.may_share_memory(x, copy) for x in found for copy in copies):
             raise self._false("returned a view of an argument that `aliases` does not name")
+        if any(is_array(x) and overlapping(found, n) for n, x in enumerate(found[1:], 1)):
+            raise self._false("returned arrays that share memory")
         values = [np.array(plain(np.asanyarray(x))) for x in found]  # the code may reuse its buffer
         specs = [Spec(x.shape[is_batch:], x.dtype) for x in values]
         self._agree(Returned(structure, specs, view))
@@ -161,7 +180,7 @@ class Invocation:
             self.forms = [
                 (ARRAY, None if is_batch else entry_layout(x).order)
                 if is_array(x) and (spec.shape or not is_batch)
-                else (SCALAR, None)
+                else (WEAK if kind_of(x) is WEAK else SCALAR, None)
                 for x, spec in zip(found, specs, strict=True)
             ]
         return values
@@ -260,7 +279,8 @@ def _no_derivative(out: Any, code: Invocation | Mapped) -> list[None]:
     if any(map(is_inexact, out)):
         raise UnsupportedError(
             f"the custom op {code.name} has no derivative rule.",
-            "Give custom_op a `jvp` or a `vjp`, or apply stop_gradient to the op's arguments.",
+            "Give custom_op a `jvp` or a `vjp` and pass the argument by position, "
+            "or apply stop_gradient to it.",
         )
     return [None] * len(out)
 

@@ -3,49 +3,26 @@
 Either mode follows from the other, because each is linear in its seeds and can be transposed.
 """
 
-import contextlib
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NoReturn
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import numpy as np
-
-from functrans._array.array import ARRAY, WEAK, Array, Kind, layout_of, read
+from functrans._array.array import ARRAY, WEAK, Array, Kind
 from functrans._array.operands import value_of
+from functrans._compile.executable import call
 from functrans._core import pytree
-from functrans._core.captures import Captures
-from functrans._core.dispatch import Level, Tensor, ensure_alive
-from functrans._core.errors import (
-    CapturedStateError,
-    OutputError,
-    RandomnessError,
-    SharedWriteError,
-)
-from functrans._core.snapshot import same_bits, snapshot
+from functrans._core.dispatch import RESULT, Op, Tensor, ensure_alive, example
+from functrans._core.errors import OutputError, UnsupportedError
 from functrans._core.spec import Spec, Value, describe, filled, is_inexact, spec_of
-from functrans._ops.pointwise import convert
+from functrans._custom.closure import Closure, Sealed
+from functrans._ops.pointwise import POINTWISE, convert
 from functrans._ops.reductions import unbroadcast
 from functrans._ops.rules import Pullback, Rule, Values, ruled
 from functrans._transforms.batching import BatchedTensor, BatchLevel
 from functrans._transforms.boundary import Exit, is_numeric, kind_of
 from functrans._transforms.tape import GradLevel, GradTensor
 
-
-class Sealed(Level):
-    """Surrounds code that may run any number of times, and so must have no effects."""
-
-    repeats_draws = True
-
-    def captured_write(self, cell: Any) -> NoReturn:
-        raise SharedWriteError(
-            f"{self.name} or its derivative rule wrote to an array that was made outside it.",
-            "Return the new value instead.",
-        )
-
-    def draw(self, sample: Any, outer: Any) -> NoReturn:
-        raise RandomnessError(
-            f"{self.name} made a random draw, which its derivative rule would not see.",
-            "Draw outside, and pass the numbers in as an argument.",
-        )
+__all__ = ["Closure", "Sealed", "Template", "objects_in", "values_in", "with_rule"]
 
 
 class Template:
@@ -55,18 +32,25 @@ class Template:
         leaves, self.structure = pytree.flatten(tree)
         self._positions = [p for p, leaf in enumerate(leaves) if is_numeric(leaf)]
         self._kinds = [kind_of(leaves[position]) for position in self._positions]
-        self._others = [None if is_numeric(leaf) else leaf for leaf in leaves]
+        self._others = [None if is_numeric(x) and type(x) is not bool else x for x in leaves]
         self.specs: list[Spec] = [spec_of(value) for value in values_in(tree)]
 
     def fill(self, values: Values) -> Any:
         leaves = list(self._others)
         for position, kind, value in zip(self._positions, self._kinds, values, strict=True):
-            leaves[position] = _leaf(value, kind)
+            leaf = _leaf(value, kind)  # a Python bool stays one, for `flag is True`
+            is_flag = leaves[position] is not None and not isinstance(value, Tensor)
+            leaves[position] = bool(leaf) if is_flag else leaf
         return self.structure.unflatten(leaves)
 
     def seeds(self, tree: Any, what: str) -> list[Value | None]:
         """The tangents or cotangents that a rule returned. None stands for a subtree of zeros."""
         given = pytree.spread(tree, self.structure, what)
+        if sum(given[p] is not None for p in self._positions) > len(pytree.leaves(tree)):
+            raise OutputError(
+                f"{what} have one array where there are several values.",
+                "Give them the structure of those values, with None for zeros.",
+            )
         found = []
         for position, spec in zip(self._positions, self.specs, strict=True):
             seed = given[position]
@@ -90,50 +74,12 @@ def _leaf(value: Value, kind: Kind) -> Any:
     return value.item() if kind is WEAK else value[()]
 
 
-class Closure:
-    """The arrays that rules close over. A rule may run later, but sees them as they are now."""
-
-    def __init__(self, name: str, rules: Sequence[Any]) -> None:
-        found = Captures(next(filter(None, rules)), rules)
-        self._name = name
-        self._traced = [x for x in found.traced if not _has_escaped(read(x))]
-        self._plain = [(label, x, snapshot(np.asarray(x))) for label, x in found.arrays]
-
-    def values(self) -> list[Value]:
-        return [read(array) for array in self._traced]
-
-    @contextlib.contextmanager
-    def holding(self, values: Values) -> Iterator[None]:
-        """Have the traced arrays hold these values, which have lost the inner levels' wrappers."""
-        for label, array, content in self._plain:
-            if not same_bits(np.asarray(array), content):
-                raise CapturedStateError(
-                    f"{label} changed between the call of {self._name} and its derivative rule.",
-                    "Pass the array as an argument, or keep it among the residuals.",
-                )
-        before = [(x._value, x._cell, x._layout, x._kind) for x in self._traced]
-        try:
-            for array, value in zip(self._traced, values, strict=True):
-                layout = layout_of(array).addressable() if kind_of(array) is ARRAY else None
-                array._kind = kind_of(array)
-                array._value, array._cell, array._layout = value, None, layout
-            with Sealed(self._name):
-                yield
-        finally:
-            for array, state in zip(self._traced, before, strict=True):
-                array._value, array._cell, array._layout, array._kind = state
-                array._version = -1
-
-
-def _has_escaped(value: Value) -> bool:
-    return isinstance(value, Tensor) and not value.level.alive
-
-
 class UserRule:
     """Operands are the arguments' numbers, then the fixed arguments', then the closure's.
 
     ``jvp(out, fixed, primals, tangents)`` gives the output's tangent. ``forward(out, fixed,
     primals)`` gives residuals, and ``backward(fixed, residuals, cotangent)`` the cotangents.
+    Each closes over no other user's function than the one that it runs.
     """
 
     def __init__(
@@ -158,28 +104,28 @@ class UserRule:
 
     def push(self, outputs: Values, operands: Values, tangents: Values) -> Values:
         if self._jvp is None:
-            pulled = transposed(self.linearize(outputs, operands), outputs)(tangents)
+            pulled = transposed(self.name, self.linearize(outputs, operands), outputs)(tangents)
             return [
                 x if is_inexact(like) else None for x, like in zip(pulled, outputs, strict=True)
             ]
         primals, fixed, captured = self._split(operands)
-        with self._closure.holding(captured):
+        with self._closure.watching(self._jvp), self._closure.holding(captured):
             trees = self._out.fill(outputs), self._fixed.fill(fixed), self._primals.fill(primals)
             found = self._jvp(*trees, self._primals.fill(tangents[: len(primals)]))
             return self._out.seeds(found, f"the tangents from the rule of {self.name}")
 
     def linearize(self, outputs: Values, operands: Values) -> Pullback:
         if self._reverse is None:
-            return transposed(lambda tangents: self.push(outputs, operands, tangents), operands)
+            return transposed(self.name, functools.partial(self.push, outputs, operands), operands)
         (forward, backward), (primals, fixed, captured) = self._reverse, self._split(operands)
-        with self._closure.holding(captured):
+        with self._closure.watching(forward, backward), self._closure.holding(captured):
             found = forward(
                 self._out.fill(outputs), self._fixed.fill(fixed), self._primals.fill(primals)
             )
             residuals, kept = Template(found), values_in(found)
 
         def pullback(cotangents: Values) -> Values:
-            with self._closure.holding(captured):
+            with self._closure.watching(backward), self._closure.holding(captured):
                 found = backward(
                     self._fixed.fill(fixed), residuals.fill(kept), self._out.fill(cotangents)
                 )
@@ -199,12 +145,50 @@ class UserRule:
         return _BatchedRule(self, size, flags)
 
 
-def transposed(linear: Pullback, likes: Values) -> Pullback:
+class _Transposing(GradLevel):
+    """Tapes a rule at zero seeds, which shows all of it only if it is linear in them."""
+
+    def __init__(self, owner: str) -> None:
+        super().__init__(f"the derivative rule of {owner}")
+        self.owner = owner
+
+    def process(self, op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
+        # A compiled function's ops must be linear too. One with a rule may lead back to this rule.
+        if op is call and all(node.op is not ruled for node in params["executable"].program.nodes):
+            return tuple(params["executable"].program.run(*operands))
+        out = super().process(op, operands, params)
+        if op in POINTWISE and is_inexact(out):
+            wanted = tuple(map(self.owns, operands))
+            if op.vjp is None or any(p == RESULT or wanted[p] for p in op.saves(wanted)):
+                raise self.refusal(f"applies {op} to a tangent or cotangent")
+        return out
+
+    def refusal(self, deed: str) -> UnsupportedError:
+        return UnsupportedError(
+            f"{self.name} {deed}. It is not linear, so it cannot serve the other mode.",
+            "Make it linear, or differentiate only in the mode that the rule is for.",
+        )
+
+
+def rules_being_transposed(tree: Any) -> set[str]:
+    """The names of the functions whose rules' seeds these values depend on."""
+    found, pending = set(), values_in(tree)
+    while pending:
+        if isinstance(value := pending.pop(), Tensor):
+            pending += value.parts()
+            if type(value.level) is _Transposing:
+                found.add(value.level.owner)
+    return found
+
+
+def transposed(owner: str, linear: Pullback, likes: Values) -> Pullback:
     """The conjugate transpose of a linear map from values like these."""
     zeros = [filled(x.shape, x.dtype) for x in likes]
-    with GradLevel("a derivative rule") as level:
+    with _Transposing(owner) as level:
         inputs = [GradTensor(level, zero) if is_inexact(zero) else zero for zero in zeros]
         outputs = linear(inputs)
+    if any(known is not None and (abs(known) > 0).any() for known in map(example, outputs)):
+        raise level.refusal("has a term without a tangent or cotangent in it")
 
     def apply(seeds: Values) -> Values:
         variables = [x for x in inputs if level.owns(x)]
@@ -271,4 +255,18 @@ def with_rule(
         ruled(*values_in(out), *operands, rule=UserRule(name, closure, templates, jvp, reverse))
     )
     leave = Exit(())
-    return pytree.map_leaves(lambda x: leave.like(x, next(results)) if is_numeric(x) else x, out)
+
+    def replaced(leaf: Any) -> Any:
+        if not is_numeric(leaf):
+            return leaf
+        value = next(results)
+        if type(leaf) in (int, bool):
+            return leaf  # it is known and has no derivative, so it can go on being a size
+        return leave(value, WEAK) if kind_of(leaf) is WEAK else leave.like(leaf, value)
+
+    return pytree.map_leaves(replaced, out)
+
+
+def objects_in(tree: Any) -> list[Any]:
+    """The leaves other than numbers, through which a rule may reach more state."""
+    return [leaf for leaf in pytree.leaves(tree) if not is_numeric(leaf)]

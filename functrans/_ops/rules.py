@@ -40,8 +40,8 @@ def _refuse_other_dependence(rule: Rule, depends: Sequence[bool]) -> None:
     if any(depends[: rule.count]):
         raise UnsupportedError(
             f"{rule.name} closes over a value that is being differentiated, "
-            "and its derivative rule covers only its arguments.",
-            "Pass that value as an argument.",
+            "or got one by keyword, and its derivative rule does not cover that.",
+            "Pass that value as an argument, by position.",
         )
 
 

@@ -165,3 +165,79 @@ def _writes_outside(x):
 def test_mistakes_are_refused(f, error, match):
     with pytest.raises(error, match=match):
         ft.grad(lambda x: f(x).sum())(rand(2))
+
+
+@each_stage
+def test_a_result_is_no_view_whether_traced_or_not(stage):
+    identity = _with_backward(lambda x: x, lambda g: (g,))
+
+    def f(x, y):
+        both = np.stack([x, y])
+        identity(both)[0] = 0.0
+        return both
+
+    close(stage(f)(1.0, 2.0), f(1.0, 2.0))
+    close(f(1.0, 2.0), [1.0, 2.0])
+
+
+@pytest.mark.parametrize(
+    "nonlinear",
+    [np.sign, ft.jit(np.sign), np.square, lambda g: np.maximum(g, 0.0), lambda g: (g + 1) / 2],
+)
+def test_a_rule_that_is_not_linear_serves_only_its_own_mode(nonlinear):
+    by_pull, by_push = _with_backward(np.sin, lambda g: (nonlinear(g),)), ft.custom_jvp(np.sin)
+    by_push.defjvps(lambda t, out, x: nonlinear(t))
+    for f, own, other in ((by_pull, ft.jacrev, ft.jacfwd), (by_push, ft.jacfwd, ft.jacrev)):
+        close(own(f)(0.5), 1.0)
+        with pytest.raises(ft.UnsupportedError, match="not linear"):
+            other(f)(0.5)
+
+
+def test_rules_made_by_jvp_and_vjp_count_as_linear():
+    def body(x):
+        y = np.where(x > 0, np.sqrt(abs(x)) ** x, np.maximum(x, -1.0)) / np.linalg.norm(x)
+        y[1:] *= np.arctan2(x[1:], np.prod(x)) + np.hypot(x.max(), x.std())
+        return np.cumprod(y) * abs(np.exp(1j * x) + x) + np.logaddexp(x, y)
+
+    by_push, by_pull = ft.custom_jvp(body), ft.custom_vjp(body)
+    by_push.defjvp(lambda primals, tangents: ft.jvp(body, primals, tangents))
+    by_pull.defvjp(lambda x: (body(x), x), lambda x, g: ft.vjp(body, x)[1](g))
+    close(ft.jacrev(by_push)(rand(3)), ft.jacrev(body)(rand(3)))
+    close(ft.jacfwd(by_pull)(rand(3)), ft.jacrev(body)(rand(3)))
+
+
+def test_a_rule_may_apply_its_own_function_to_a_tangent():
+    solve = ft.custom_jvp(lambda a, b: np.linalg.solve(a, b))
+    solve.defjvps(lambda t, x, a, b: -solve(a, t @ x), lambda t, x, a, b: solve(a, t))
+    inputs = rand(2, 2) + 3 * onp.eye(2), rand(2)
+    assert ft.gradcheck(solve, inputs) and ft.gradgradcheck(solve, inputs, fast=True)
+
+
+def test_a_rule_may_apply_its_own_function_compiled():
+    double = ft.custom_jvp(lambda x: 2 * x)
+    double.defjvps(lambda t, out, x: ft.jit(double)(t))
+    close(ft.grad(double)(1.0), 2.0)
+
+
+def test_python_scalars_keep_their_types():
+    f = ft.custom_jvp(lambda flag, x: (2 * x, 1), nondiff_argnums=(0,))
+    f.defjvp(lambda flag, p, t: (f(flag, *p), (t[0] * (3 if flag is True else 0), None)))
+
+    def g(x):
+        y, size = f(True, x)
+        return y * np.ones(size, "float32")
+
+    close(ft.vmap(g)(rand(2)), 2 * rand(2)[:, None])
+    assert ft.jit(g)(1.0).dtype == g(1.0).dtype == "float32"
+    assert ft.jacrev(g)(1.0) == 3
+
+
+def test_a_missing_tangent_and_a_stray_index_are_refused():
+    pair = ft.custom_jvp(lambda x: (x, 2 * x))
+    pair.defjvp(lambda primals, tangents: (pair(*primals), tangents[0]))
+    with pytest.raises(ft.OutputError, match="several values"):
+        ft.jacfwd(pair)(1.0)
+    stray = ft.custom_jvp(np.sin, nondiff_argnums=(3,))
+    stray.defjvps()
+    with pytest.raises(ft.ArgumentError, match="nondiff_argnums"):
+        ft.grad(stray)(1.0)

@@ -146,3 +146,50 @@ def test_a_shape_or_a_view_that_depends_on_values_is_not_frozen():
 def test_opcheck_catches_a_wrong_rule(rules, error):
     with pytest.raises(error):
         opcheck(ft.custom_op(_cube_root, **rules), (rand(3),))
+
+
+def test_the_kernel_sees_the_layout_of_each_call():
+    in_memory_order = ft.custom_op(lambda a: a.ravel("K").copy())
+    compiled = ft.jit(in_memory_order)
+    for x in (rand(2, 3), rand(3, 2).T):
+        close(compiled(x), in_memory_order(x))
+    clear = ft.custom_op(lambda a: a.ravel().fill(0), mutates=0)
+    for transform in (ft.functionalize, ft.jit):
+        dense, strided = rand(3), rand(6)[::2]
+        transform(clear)(dense), transform(clear)(strided)
+        assert not dense.any() and strided.all()
+
+
+@pytest.mark.parametrize("transform", [ft.jit, ft.vmap, ft.functionalize])
+def test_a_python_float_from_the_kernel_stays_weak(transform):
+    total = ft.custom_op(lambda a: float(a.sum()))
+    assert transform(lambda x: x * total(x))(rand(2, 3).astype("float32")).dtype == "float32"
+
+
+def test_results_that_share_memory_are_refused():
+    with pytest.raises(ft.InvariantError, match="share memory"):
+        ft.jit(ft.custom_op(lambda a: (b := a + 1, b[1:])))(rand(3))
+    close(ft.jit(ft.custom_op(lambda a: tuple(a + 1)))(rand(2, 3))[1], rand(2, 3)[1] + 1)
+
+
+def test_a_keyword_may_be_traced_but_not_differentiated():
+    op = ft.custom_op(lambda a, *, k: a * k, jvp=lambda out, p, t, *, k: t[0] * k)
+    close(ft.jit(ft.vmap(ft.grad(lambda a, k: op(a, k=k))))(rand(2), rand(2) + 1), rand(2) + 1)
+    for mode in (ft.jacrev, ft.jacfwd):
+        with pytest.raises(ft.UnsupportedError, match="by position"):
+            mode(lambda k: op(1.0, k=k))(2.0)
+
+
+def test_a_jvp_that_needs_its_own_transpose_is_refused():
+    double = ft.custom_op(lambda a: 2 * a, jvp=lambda out, p, t: double(t[0]))
+    close(ft.jacfwd(double)(1.0), 2.0)
+    with pytest.raises(ft.UnsupportedError, match="`vjp` as well"):
+        ft.grad(double)(1.0)
+
+
+def test_opcheck_takes_integer_empty_and_zero_dimensional_arguments():
+    assert opcheck(odd_rows, (onp.arange(4),)) and opcheck(odd_rows, (rand(0),))
+    double = ft.custom_op(
+        lambda a: a.__imul__(2), aliases=0, mutates=0, jvp=lambda out, p, t: (None, 2 * t[0])
+    )
+    assert opcheck(double, (onp.array(2.0),))
