@@ -41,8 +41,21 @@ PRODUCTS = {"multiply", "matmul", "scale", "scale_either"}  # the last two occur
 POWERS = {"square": 2, "sqrt": 0.5, "reciprocal": -1, "cbrt": 1 / 3}
 UNIT_PRESERVING = {
     *("add", "subtract", "negative", "absolute", "maximum", "minimum", "where", "hypot", "astype"),
-    *("sum", "max", "min", "cumsum", "concatenate", "stack", "copy", "take"),
+    *(
+        "sum",
+        "max",
+        "min",
+        "cumsum",
+        "concatenate",
+        "stack",
+        "copy",
+        "take",
+        "apex",
+        "euclidean_norm",
+    ),
 }
+# These take any one unit, and give a pure number.
+UNITLESS = ("less", "greater", "equal", "not_equal", "sign", "is", "arg")
 
 
 class Units(extend.Interpreter):
@@ -56,9 +69,13 @@ class Units(extend.Interpreter):
         return value.unit if self.owns(value) else Unit()
 
     def apply(self, op, operands, params):
+        values = [self.unwrap(x) for x in operands]
+        if op.name == "custom_derivative":  # the identity on its first operands
+            pairs = zip(op(*values, **params), operands, strict=False)
+            return tuple(Quantity(self, x, self.unit_of(source)) for x, source in pairs)
         unit = self.unit_of_result(op, operands)
-        out = op(*map(self.unwrap, operands), **params)
-        return out if op.multiple or out.dtype.kind not in "fc" else Quantity(self, out, unit)
+        out = op(*values, **params)
+        return out if op.multiple or out.dtype == bool else Quantity(self, out, unit)
 
     def unit_of_result(self, op, operands):
         first, last = self.unit_of(operands[0]), self.unit_of(operands[-1])
@@ -70,13 +87,15 @@ class Units(extend.Interpreter):
             return first ** POWERS[op.name]
         if op.name == "power" and isinstance(operands[1], numpy.generic):
             return first ** operands[1].item()
-        units = [self.unit_of(x) for x in operands if x.dtype.kind in "fc" and not is_zero(x)]
+        kinds = "fc" if any(x.dtype.kind in "fc" for x in operands) else "iu"  # not the indices
+        units = [self.unit_of(x) for x in operands if x.dtype.kind in kinds and not is_zero(x)]
+        units = units or [Unit()]
         if any(unit != units[0] for unit in units):
             raise UnitError(f"{op.name} mixes {' and '.join(map(repr, units))}")
         # Views, and the writes that consume their target, only move numbers about.
         if op.name in UNIT_PRESERVING or op.aliasing is not extend.Aliasing.FRESH:
             return units[0]
-        if units[0] != Unit() and not op.name.startswith(("less", "greater", "equal", "sign")):
+        if units[0] != Unit() and not op.name.startswith(UNITLESS):
             raise UnitError(f"{op.name} needs a pure number, not {units[0]}")
         return Unit()
 

@@ -1,5 +1,6 @@
 """Checks on real memory, which only kernels touch: the aliasing check and the frozen check."""
 
+import itertools
 import weakref
 import zlib
 from collections.abc import Iterator, Sequence
@@ -61,6 +62,12 @@ class KeptBuffers:
         array = operands[0]
         if locate(array)[0] in self._kept or not array.flags.writeable:
             raise broken("frozen", f"{op} would consume a {describe(array)} that must not change")
+
+
+def check_parts_apart(op: Op, out: Value) -> None:
+    """A wrapper that will be overwritten must not hold one memory as two of its arrays."""
+    if any(itertools.starmap(np.shares_memory, itertools.combinations(_buffers([out]), 2))):
+        raise broken("aliasing", f"two parts of the result of {op} share memory, in {out!r}")
 
 
 def run_kernel(op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 from functrans._core import hooks
-from functrans._core.dispatch import Level, Op, ensure_alive
+from functrans._core.dispatch import Aliasing, Level, Op, ensure_alive
 from functrans._core.errors import ArgumentError, InvariantError
 from functrans._core.source import SourceLine, attributed_to
 from functrans._core.spec import Value
@@ -15,6 +15,7 @@ from functrans._debug import compiled, levels, memory, twins, verifier
 from functrans._debug.failure import CHECKS, add_nests, broken
 from functrans._debug.nans import has_nan
 from functrans._graph.program import Program
+from functrans._ops.shapes import copy
 
 # Set during an Array operation or a derivative rule, whose steps are judged only as a whole.
 _within: contextvars.ContextVar[bool] = contextvars.ContextVar("functrans step", default=False)
@@ -52,6 +53,8 @@ class Checker:
                     # An operand that escaped is the user's mistake. A dead level within is ours.
                     levels.check_nests(op, list(map(ensure_alive, operands)), level.number)
                 out = level.process(op, operands, params)
+                if "aliasing" in names and (op is copy or op.aliasing is Aliasing.CONSUME):
+                    memory.check_parts_apart(op, out)
             if "levels" in names:
                 levels.check_nests(op, out if op.multiple else [out], level.number if level else 0)
             if "types" in names:
