@@ -469,6 +469,8 @@ def _untraced(array: Array, destination: str) -> Value:
     value = ensure_alive(read(array))
     if not isinstance(value, Tensor):
         return value
+    if not value.level.number:  # a constant that lies on a device
+        return decide(value, destination)
     refusal = untraced_write_error(value, destination)
     if package_of(sys._getframe(2)) in ("numpy", "scipy"):  # they catch errors and carry on
         value.level.hidden_refusal = refusal

@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import sys
 import warnings
 from collections.abc import Iterator
 from typing import Any
@@ -29,6 +30,11 @@ class ArrayLike:
 
     def copy(self) -> Any:
         raise NotImplementedError
+
+
+def is_device_array(x: Any) -> bool:
+    cls = type(x)
+    return cls.__module__.startswith("jax") and isinstance(x, sys.modules["jax"].Array)
 
 
 def supported(dtype: Any) -> DType:

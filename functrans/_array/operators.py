@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from functrans._array.array import SCALAR, WEAK, Array, writable_cell
-from functrans._array.operands import NUMBERS, SEQUENCES, ArrayLike
+from functrans._array.operands import NUMBERS, SEQUENCES, ArrayLike, is_device_array
 from functrans._array.python_numbers import is_python_number, python_arithmetic
 from functrans._array.registry import IMPLEMENTATIONS, implements
 from functrans._array.sparse import is_sparse, is_sparse_matrix, sparse_product
@@ -43,7 +43,8 @@ def _declines(x: Any) -> bool:
     """Whether an operand is no array, or wants to handle the operator itself."""
     if getattr(x, "__array_ufunc__", True) is None:
         return True
-    return not isinstance(x, (np.ndarray, np.generic, range, ArrayLike, *SEQUENCES, *NUMBERS))
+    arrays = (np.ndarray, np.generic, range, ArrayLike, *SEQUENCES, *NUMBERS)
+    return not isinstance(x, arrays) and not is_device_array(x)
 
 
 def _is_left_to_python(ufunc: np.ufunc, operand: Any) -> bool:

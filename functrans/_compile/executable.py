@@ -46,21 +46,31 @@ class Executable:
         self.program = without_dead_code(program)
         self._backend_name = backend
         self._derived: dict[Hashable, Executable] = {}
-        self._prepared: tuple[Program, Backend | None] | None = None
+        self._prepared: dict[str, tuple[Program, Any]] = {}
 
-    def _prepare(self) -> tuple[Program, Backend | None]:
-        # Not a cached_property, whose lock a fork could copy while another thread compiles.
-        optimised, backend = optimise(self.program), None
-        if self._backend_name != "numpy":
-            from functrans._compile.native.compiled import NativeProgram  # loads LLVM
+    def _chosen(self, on_device: bool) -> str:
+        automatic = "xla" if on_device else "native"
+        return automatic if self._backend_name == "auto" else self._backend_name
 
-            backend = NativeProgram(optimised)
-        self._prepared = optimised, backend
-        return self._prepared
+    def _prepare(self, name: str) -> tuple[Program, Any]:
+        """The optimised program, and a backend for it. Each is imported only when first used."""
+        if name not in self._prepared:
+            optimised = optimise(self.program)
+            backend: Backend | None = None
+            if name == "native":
+                from functrans._compile.native.compiled import NativeProgram
+
+                backend = NativeProgram(optimised)
+            elif name == "xla":
+                from functrans._compile.xla.compiled import XlaProgram
+
+                backend = XlaProgram(optimised)
+            self._prepared[name] = optimised, backend
+        return self._prepared[name]
 
     def run(self, *arguments: Value) -> tuple[Value, ...]:
         """The outputs, each a new array in C order."""
-        optimised, backend = self._prepared or self._prepare()
+        optimised, backend = self._prepare(self._chosen(on_device=False))
         outputs = None
         if backend is not None and _ERROR_STATES.issuperset(np.geterr().values()):
             outputs = backend.run(arguments)
@@ -70,10 +80,22 @@ class Executable:
             checker.compare(self.program, arguments, outputs)
         return tuple(outputs)
 
-    def explain(self) -> list[str]:
-        optimised, backend = self._prepared or self._prepare()
+    def run_on_device(self, arguments: Sequence[Any], to_host: Callable[[Any], Value]) -> Any:
+        """The outputs for arguments that include a ``jax.Array``. Each may lie on either side."""
+        if self._chosen(on_device=True) != "xla":
+            return self.run(*map(to_host, arguments))
+        optimised, backend = self._prepare("xla")
+        is_quiet = _ERROR_STATES.issuperset(np.geterr().values())
+        if (outputs := backend.run_on_device(arguments) if is_quiet else None) is None:
+            return _run_on_numpy(optimised, list(map(to_host, arguments)))
+        if hooks.watchers and (checker := hooks.checker.get()):
+            checker.compare(self.program, *(list(map(to_host, x)) for x in (arguments, outputs)))
+        return outputs
+
+    def explain(self, on_device: bool = False) -> list[str]:
+        optimised, backend = self._prepare(name := self._chosen(on_device))
         traced, kept = len(self.program.nodes), len(optimised.nodes)
-        head = f"{self._backend_name} backend: {traced} ops traced, {kept} after optimisation"
+        head = f"{name} backend: {traced} ops traced, {kept} after optimisation"
         return [head, *(backend.explain() if backend else ["every op runs its NumPy kernel"])]
 
     def derive(

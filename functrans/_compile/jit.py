@@ -2,21 +2,22 @@
 
 import contextvars
 import functools
+import importlib
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
-from functrans._array.array import Array
+from functrans._array.array import Array, read
 from functrans._compile.executable import Executable, call, with_entry
 from functrans._compile.retracing import Retracing
-from functrans._compile.signature import StaticArguments, leaf_key
+from functrans._compile.signature import DEVICE_KEY, StaticArguments, leaf_key
 from functrans._core import hooks, pytree
 from functrans._core.dispatch import active_levels, current_level
-from functrans._core.errors import ArgumentError, UnsupportedError
-from functrans._core.isolation import isolated
+from functrans._core.errors import ArgumentError
 from functrans._graph.graph import MAX_NODES, Trace, node_limit
 from functrans._graph.proxy import CaptureLevel, GuardFailure
 from functrans._transforms.boundary import Exit, operand_value
+from functrans._transforms.devices import DeviceTensor, call_with_devices, entry_point
 from functrans._transforms.functionalize import functionalize
 from functrans._transforms.randomness import bookmark, draw
 from functrans._transforms.transformed import Transformed
@@ -90,12 +91,15 @@ class Compiled(Transformed):
         self._warned = False
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return contextvars.copy_context().run(self._call, args, kwargs)  # `isolated`, but quicker
+        return contextvars.copy_context().run(self._call, args, kwargs)  # as `entry_point` does
 
     def _call(self, args: Any, kwargs: Any) -> Any:
+        given = args, kwargs
         function, args, kwargs, leaves, key = self._identify(args, kwargs)
+        if DEVICE_KEY in key:
+            return call_with_devices(self, *given)
         if current_level.get() is not None and any(
-            type(x) is CaptureLevel for x in active_levels()
+            isinstance(x, CaptureLevel) for x in active_levels()
         ):
             return self._run(function, args, kwargs)  # it becomes part of the outer graph
         paths = []
@@ -118,14 +122,15 @@ class Compiled(Transformed):
         except GuardFailure:  # a branch so close that the order of a sum decides it
             return variant.run(leaves, replay=True)
 
-    @isolated
+    @entry_point
     def explain(self, /, *args: Any, **kwargs: Any) -> str:
         """How a call with these arguments runs, and which ops are left to NumPy's kernels.
 
         It traces and compiles, but runs nothing. A ``Spec`` may stand in for any array.
         """
-        function, args, kwargs, _, _ = self._identify(args, kwargs)
-        return "\n".join(self._trace(function, args, kwargs).executable.explain())
+        function, args, kwargs, leaves, _ = self._identify(args, kwargs)
+        on_device = any(type(x) is Array and type(read(x)) is DeviceTensor for x in leaves)
+        return "\n".join(self._trace(function, args, kwargs).executable.explain(on_device))
 
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         if instance is None:
@@ -134,7 +139,7 @@ class Compiled(Transformed):
         method.explain = functools.partial(self.explain, instance)  # type: ignore[attr-defined]
         return method
 
-    def _identify(self, args: Any, kwargs: Any) -> tuple[Any, Any, Any, list[Any], Hashable]:
+    def _identify(self, args: Any, kwargs: Any) -> tuple[Any, Any, Any, list[Any], Any]:
         function, fixed = self.__wrapped__, None
         if self._static:
             function, args, kwargs, fixed = self._static.bind(function, args, kwargs)
@@ -180,13 +185,14 @@ def jit(
     """Compile ``f`` at its first call, and again whenever what it assumed no longer holds.
 
     Arrays and numbers are traced. Static arguments, and every other leaf, are part of the program.
-    ``backend`` is ``"native"`` (machine code, which ``"auto"`` chooses) or ``"numpy"``.
+    ``backend`` is ``"native"``, ``"xla"`` or ``"numpy"``. ``"auto"`` chooses XLA for ``jax.Array``
+    arguments, and otherwise native code.
     Tracing raises ``LimitError`` rather than record more than ``max_nodes`` ops.
     """
     if backend == "xla":
-        raise UnsupportedError("jit has no XLA backend.", 'Use backend="native" or "numpy".')
-    if backend not in ("auto", "native", "numpy"):
-        raise ArgumentError(f"backend is {backend!r}.", 'Use "auto", "native" or "numpy".')
+        importlib.import_module("functrans._compile.xla")  # which refuses if JAX is absent
+    if backend not in ("auto", "native", "xla", "numpy"):
+        raise ArgumentError(f"backend is {backend!r}.", 'Use "auto", "native", "xla" or "numpy".')
     options = {
         "static_argnums": static_argnums
         if isinstance(static_argnums, int)
@@ -194,7 +200,7 @@ def jit(
         "static_argnames": static_argnames
         if isinstance(static_argnames, str)
         else tuple(static_argnames),
-        "backend": "native" if backend == "auto" else backend,
+        "backend": backend,
         "max_nodes": node_limit(max_nodes),
     }
     return Compiled(_run_jit, f, options)

@@ -9,11 +9,15 @@ from typing import Any
 import numpy as np
 
 from functrans._array.array import Array, layout_of
+from functrans._array.operands import is_device_array
 from functrans._core.errors import ArgumentError
 from functrans._core.spec import Spec
 from functrans._graph.graph import is_input
 
 _WRITEABLE = 0x0400  # reading `flags.writeable` warns on the results of `broadcast_arrays`
+
+
+DEVICE_KEY = object()  # a leaf that has yet to be admitted as an Array
 
 
 class _Identity:
@@ -61,6 +65,8 @@ def leaf_key(leaf: Any) -> Any:
         return np.ndarray, leaf.shape, leaf.dtype, _WRITEABLE * layout_of(leaf).writeable
     if cls is Spec:
         return np.ndarray, leaf.shape, leaf.dtype, _WRITEABLE
+    if is_device_array(leaf):
+        return DEVICE_KEY
     if not is_input(leaf):
         return _part_key(leaf)
     if isinstance(leaf, np.ndarray):

@@ -12,7 +12,7 @@ from functrans._core.captures import Captures
 from functrans._core.dispatch import Tensor, ensure_alive
 from functrans._core.errors import ValueDependenceError
 from functrans._core.spec import Value
-from functrans._custom.user_rule import Closure
+from functrans._custom.closure import Closure
 from functrans._graph.frozen_state import FrozenState
 from functrans._graph.passes import without_dead_code
 from functrans._graph.program import Program, Var

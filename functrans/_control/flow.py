@@ -12,7 +12,6 @@ from functrans._control.bodies import Bodies
 from functrans._core import pytree
 from functrans._core.dispatch import Tensor, active_levels
 from functrans._core.errors import ArgumentError, OutputError
-from functrans._core.isolation import isolated
 from functrans._core.spec import Value, describe
 from functrans._custom.derivatives import has_traced
 from functrans._custom.user_rule import Sealed, Template, values_in
@@ -23,6 +22,7 @@ from functrans._ops.pointwise import convert
 from functrans._ops.reductions import any_true
 from functrans._transforms.batching import BatchedTensor
 from functrans._transforms.boundary import Boundary, Exit, is_array, is_numeric, kind_of
+from functrans._transforms.devices import entry_point
 from functrans._transforms.transformed import Transformed
 
 _CARRY = "the carry after a step of {} and before it"
@@ -106,7 +106,7 @@ def _run_directly(
     return Template(out).fill(values) if keeps_numbers else _export(out, values)
 
 
-@isolated
+@entry_point
 def cond(
     pred: Any, true_fun: Callable[..., Any], false_fun: Callable[..., Any], *operands: Any
 ) -> Any:
@@ -195,7 +195,7 @@ def _in_any_example(holds: Value) -> bool:
     return bool(holds)
 
 
-@isolated
+@entry_point
 def while_loop(
     cond_fun: Callable[[Any], Any], body_fun: Callable[[Any], Any], init_val: Any
 ) -> Any:
@@ -233,14 +233,14 @@ def _length(sequences: Sequence[Any], length: int | None) -> int:
     return lengths.pop() or 0
 
 
-@isolated
+@entry_point
 def scan(
     f: Callable[[Any, Any], Any],
     init: Any,
     xs: Any = None,
     length: int | None = None,
     reverse: bool = False,
-) -> tuple[Any, Any]:
+) -> Any:
     """Run ``carry, y = f(carry, x)`` along the first axis of ``xs``: the last carry and stacked ys.
 
     The body is traced once, so the length does not affect the time to compile.
@@ -257,7 +257,7 @@ def scan(
         return out
 
     if count and not _is_capturing():
-        return _scan_directly(step, init, xs, range(count)[:: -1 if reverse else 1])  # type: ignore[no-any-return]
+        return _scan_directly(step, init, xs, range(count)[:: -1 if reverse else 1])
     bodies = Bodies("scan", f)
     body, init, stacked = _trace_step(bodies, "scan", step, init, items)
     closed, carry = bodies.closed(), values_in(init)
@@ -265,9 +265,10 @@ def scan(
     return _export(
         (init, stacked),
         loops.scan(*closed, *carry, *values_in(xs), body=bodies.finish(body), walk=walk),
-    )  # type: ignore[no-any-return]
+    )
 
 
+@entry_point
 def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_val: Any) -> Any:
     """``for i in range(lower, upper): val = body_fun(i, val)``.
 

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 from functrans._core import hooks
-from functrans._core.errors import EscapedValueError
+from functrans._core.errors import EscapedValueError, ValueDependenceError
 from functrans._core.isolation import process_lock
 from functrans._core.spec import DType, NDArray, Shape, Value
 
@@ -141,6 +141,14 @@ class Level:
     def draw(self, sample: Draw, outer: Callable[[Draw], Value]) -> Value:
         """A random value, for which ``outer`` asks the enclosing levels."""
         return outer(sample)
+
+    def refuse_if_caught(self, error: Exception, others: str) -> None:
+        """Note an error that depends on values. A handler for it would be an unseen branch."""
+        self.hidden_refusal = ValueDependenceError(
+            f"the function caught {error!r} under {self.name}, "
+            f"which would run the handler for {others}.",
+            "Test the condition with np.where or functrans.cond, instead of catching the error.",
+        )
 
     def escape_error(self) -> EscapedValueError:
         return EscapedValueError(

@@ -98,7 +98,8 @@ def _cond_batch(
     return per_example(holds, taken(branches[1], holds), taken(branches[0], ~holds))
 
 
-_COND_RULES = rules_of_call(_cond_again)
+_COND_RULES: dict[str, Any] = rules_of_call(_cond_again)
+_PER_EXAMPLE: dict[str, Any] = {"batch": _cond_batch}
 
 # Both branches take every operand, the predicate included.
 cond: Op = Op(
@@ -106,5 +107,5 @@ cond: Op = Op(
     lambda *operands, branches: fresh(branches[bool(operands[0])].run(*operands)),
     lambda *operands, branches: output_specs(branches[0]),
     raises=lambda *operands, branches: may_raise(*branches),
-    **_COND_RULES | {"batch": _cond_batch},
+    **_COND_RULES | _PER_EXAMPLE,
 )

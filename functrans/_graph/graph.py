@@ -1,5 +1,6 @@
 """``make_fx`` and ``Graph``: a program, with what it assumed of its arguments and does to them."""
 
+import importlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -28,6 +29,7 @@ from functrans._transforms.boundary import (
     operand_value,
     overlapping_any,
 )
+from functrans._transforms.devices import entry_point
 from functrans._transforms.outcome import Constant, Outcome
 from functrans._transforms.randomness import draw, no_plain_draws
 from functrans._transforms.transformed import Transformed
@@ -166,6 +168,7 @@ class Graph:
         self._static = {p: leaf for p, leaf in enumerate(leaves) if not is_input(leaf)}
         self._kinds = [None if type(leaf) is Spec else kind_of(leaf) for leaf in leaves]
 
+    @entry_point
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         trace = self._trace
         leaves, structure = pytree.flatten((args, kwargs))
@@ -206,6 +209,11 @@ class Graph:
         if written and not entry_layout(leaf).writeable:
             raise ValueError("assignment destination is read-only")
         return value
+
+    def to_jax(self) -> Callable[..., Any]:
+        """The graph as a function that JAX can jit, differentiate and export."""
+        # JAX is optional, and what knows it lies above this layer, so it is loaded by name.
+        return importlib.import_module("functrans._compile.xla.export").to_jax(self)  # type: ignore[no-any-return]
 
     def __str__(self) -> str:
         trace, program = self._trace, self._program

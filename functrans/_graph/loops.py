@@ -46,7 +46,7 @@ def _carry_tangents(tangents: Values, carry: Values) -> list[Value]:
 
 
 def _batched_carry(body: Program, size: int, flags: Flags, carry: range) -> list[bool]:
-    """The flags of a body's inputs, once the batch has spread as far through the carry as it can."""
+    """The flags of a body's inputs, once the batch has spread through the carry."""
     flags, before = list(flags), None
 
     def spread_once(*values: Value) -> Values:

@@ -33,6 +33,10 @@ def _hashable(param: Any) -> Hashable:
     return param  # type: ignore[no-any-return]
 
 
+def hashable_params(params: dict[str, Any]) -> tuple[Hashable, ...]:
+    return tuple(map(_hashable, params.values()))
+
+
 def _renamed(operands: Any, names: dict[Var, Any]) -> tuple[Any, ...]:
     return tuple([names.get(x, x) if type(x) is Var else x for x in operands])
 
@@ -48,7 +52,7 @@ def without_repeats(program: Program) -> Program:
     for node in program.nodes:
         node = Node(node.op, _renamed(node.operands, names), *node[2:])
         if private.isdisjoint(node.results) and node.op.aliasing is not Aliasing.CONSUME:
-            key = node.op, *map(_identity, node.operands), *map(_hashable, node.params.values())
+            key = node.op, *map(_identity, node.operands), *hashable_params(node.params)
             if (twin := earlier.setdefault(key, node)) is not node:
                 names.update(zip(node.results, twin.results, strict=True))
                 continue

@@ -140,7 +140,11 @@ class CaptureLevel(Level):
             for node in self.nodes[self._evaluated :]:
                 self._evaluated += 1
                 if all(variable in self.known for variable in node.variables):
-                    node.run(self.known)
+                    try:
+                        node.run(self.known)
+                    except Exception as error:
+                        self.refuse_if_caught(error, "all later calls")
+                        raise
 
     def assume(self, proxy: ProxyTensor, purpose: str) -> Value:
         """The proxy's value for the arguments being traced, with a guard that it stays so."""

@@ -61,7 +61,12 @@ class BatchLevel(Level):
 
     def process(self, op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
         batched = [self.owns(x) for x in operands]
-        out = op.batch(self.size, batched, *map(self.unwrap, operands), **params)
+        try:
+            out = op.batch(self.size, batched, *map(self.unwrap, operands), **params)
+        except (ArithmeticError, IndexError, ValueError) as error:
+            if self._repeats and op.raises and op.raises(*operands, **params):
+                self.refuse_if_caught(error, "every example")
+            raise
         return (
             tuple(BatchedTensor(self, x) for x in out) if op.multiple else BatchedTensor(self, out)
         )

@@ -9,7 +9,6 @@ import numpy as np
 from functrans._core import hooks
 from functrans._core.dispatch import Op, Tensor
 from functrans._core.errors import ArgumentError
-from functrans._core.isolation import isolated
 from functrans._core.spec import Value, filled, is_inexact
 from functrans._transforms.boundary import Boundary, Exit
 from functrans._transforms.derivatives import (
@@ -19,6 +18,7 @@ from functrans._transforms.derivatives import (
     evaluate,
     seed_values,
 )
+from functrans._transforms.devices import entry_point
 from functrans._transforms.transformed import require_function
 
 
@@ -75,7 +75,7 @@ def push_forward(
     return call, [level.tangent_of(value) for value in call.values]
 
 
-@isolated
+@entry_point
 def jvp(
     f: Callable[..., Any], primals: Sequence[Any], tangents: Sequence[Any], *, has_aux: bool = False
 ) -> tuple[Any, ...]:

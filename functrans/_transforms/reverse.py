@@ -5,10 +5,10 @@ from typing import Any
 
 from functrans._core import pytree
 from functrans._core.errors import OutputError
-from functrans._core.isolation import isolated
 from functrans._core.spec import Value, describe, filled
 from functrans._transforms.boundary import Boundary, Exit
 from functrans._transforms.derivatives import Argnums, Variables, evaluate, seed_values
+from functrans._transforms.devices import entry_point
 from functrans._transforms.tape import GradLevel, GradTensor
 from functrans._transforms.transformed import Transformed, require_function
 
@@ -80,7 +80,7 @@ def value_and_grad(
     return Transformed(_run_value_and_grad, f, {"argnums": argnums, "has_aux": has_aux})
 
 
-@isolated
+@entry_point
 def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
     """Call ``f`` and give ``(out, pullback)``, or ``(out, pullback, aux)``.
 
@@ -91,7 +91,7 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     recording = Recording("vjp", f, primals, {}, range(len(primals)), has_aux)
     call = recording.call
 
-    @isolated
+    @entry_point
     def pullback(cotangents: Any) -> Any:
         seeds = seed_values(cotangents, call.structure, call.values, "cotangent")
         return recording.gradients(Exit([]), recording.pull_back(seeds))

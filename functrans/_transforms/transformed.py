@@ -10,6 +10,7 @@ from typing import Any
 
 from functrans._core import pytree
 from functrans._core.errors import ArgumentError
+from functrans._transforms.devices import call_with_devices, involves_devices
 
 
 def require_function(function: Any) -> None:
@@ -36,8 +37,15 @@ class Transformed:
         function = self.__wrapped__
         if self._owner is not None and args and self._skips(args[0], self._owner):
             function, args = types.MethodType(function, args[0]), args[1:]
-        # As `isolated` does, but without its frame, since transforms may nest deeply.
-        return contextvars.copy_context().run(self._run, function, args, kwargs, **self._options)
+        # As `entry_point` does, but with fewer frames, since transforms may nest deeply.
+        context, options = contextvars.copy_context(), self._options
+        if not involves_devices(args, kwargs):
+            return context.run(self._run, function, args, kwargs, **options)
+
+        def run(*args: Any, **kwargs: Any) -> Any:
+            return self._run(function, args, kwargs, **options)
+
+        return context.run(call_with_devices, run, args, kwargs)
 
     def _skips(self, first: Any, owner: type) -> bool:
         """A method's ``self`` is argument 0, unless that is the default and it is no pytree."""

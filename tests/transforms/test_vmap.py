@@ -84,3 +84,16 @@ def test_randomness_that_a_plain_generator_cannot_give_is_refused(options):
     rng = onp.random.default_rng(0)
     with pytest.raises(ft.RandomnessError):
         ft.vmap(lambda x: x + rng.random(), **options)(onp.zeros(3))
+
+
+@pytest.mark.parametrize("transform", [ft.vmap, lambda f: lambda batch: ft.jit(f)(batch[1])])
+def test_a_handler_that_only_some_values_need_is_not_run_for_all(transform):
+    def f(a):
+        try:
+            inverse = np.linalg.inv(a)
+            return inverse if inverse[0, 0] else -inverse
+        except np.linalg.LinAlgError:
+            return 0 * a
+
+    with pytest.raises(ft.ValueDependenceError, match="caught"):
+        transform(f)(np.array([[[2.0]], [[0.0]]]))

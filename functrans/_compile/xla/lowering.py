@@ -1,0 +1,125 @@
+"""Traces nodes into JAX, with one status that records the first thing to go wrong."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from functrans._compile.xla.rules import rule_for
+from functrans._core.snapshot import without_repeats
+from functrans._graph import branches, loops
+from functrans._graph.passes import without_rules
+from functrans._graph.program import Node, Program, Var
+from functrans._ops.control import check
+from functrans._ops.rules import ruled
+
+SUCCESS, ASK_NUMPY, FIRST_CHECK = range(3)
+
+
+def unlowered(node: Node) -> Node | None:
+    """The node, or one inside it, that XLA cannot run."""
+    if node.programs:
+        inner = (unlowered(x) for program in node.programs.values() for x in program.nodes)
+        return next(filter(None, inner), None)
+    return None if node.op in (check, ruled) or rule_for(node) else node
+
+
+class Tracing:
+    """With ``exact`` unset, special values are XLA's own, and only real errors set the status."""
+
+    def __init__(self, checks: list[Node], exact: bool, status: Any = SUCCESS) -> None:
+        self.checks, self._exact = checks, exact
+        self.status = jnp.asarray(status, np.int32)
+
+    def require(self, holds: Any, code: int = ASK_NUMPY) -> None:
+        self.status = jnp.where(
+            (self.status == SUCCESS) & ~jnp.all(holds), np.int32(code), self.status
+        )
+
+    def prefer(self, holds: Any) -> None:
+        if self._exact:
+            self.require(holds)
+
+    def run(self, nodes: Sequence[Node], values: dict[Any, Any]) -> None:
+        """Add the nodes' results to ``values``, where a large constant may stand under its id."""
+        for node in nodes:
+            found = self._apply(node, [lookup(values, x) for x in node.operands])
+            for variable, x in zip(
+                node.results, found if node.op.multiple else [found], strict=True
+            ):
+                values[variable] = x.astype(variable.dtype)
+
+    def _apply(self, node: Node, operands: list[Any]) -> Any:
+        if node.op is check:
+            self.checks.append(node)
+            self.require(operands[0], FIRST_CHECK + len(self.checks) - 1)
+            return ()
+        if node.op in _CONTROL:
+            self.status, out = _CONTROL[node.op](self, *operands, **node.params)
+            return out
+        rule = rule_for(node)
+        assert rule is not None
+        return rule(self, *operands, **node.params)
+
+    def inner(self, program: Program, status: Any, inputs: Sequence[Any]) -> tuple[Any, list[Any]]:
+        tracing, values = (
+            Tracing(self.checks, self._exact, status),
+            dict(zip(program.inputs, inputs, strict=True)),
+        )
+        tracing.run(without_rules(program).nodes, values)
+        return tracing.status, [lookup(values, x) for x in program.outputs]
+
+    def _checkpoint(self, *operands: Any, body: Program) -> Any:
+        return jax.checkpoint(lambda status, inputs: self.inner(body, status, inputs))(
+            self.status, operands
+        )
+
+    def _cond(self, *operands: Any, branches: tuple[Program, Program]) -> Any:
+        if_false, if_true = (
+            lambda p=program: self.inner(p, self.status, operands) for program in branches
+        )
+        return jax.lax.cond(operands[0], if_true, if_false)
+
+    def _while(self, *operands: Any, test: Program, body: Program) -> Any:
+        count = len(operands) - len(body.outputs)
+
+        def tested(status: Any, carry: Sequence[Any]) -> Any:
+            status, [holds] = self.inner(test, status, [*operands[:count], *carry])
+            return holds & (status == SUCCESS), status, list(carry)
+
+        def step(state: Any) -> Any:
+            return tested(*self.inner(body, state[1], [*operands[:count], *state[2]]))
+
+        return jax.lax.while_loop(
+            lambda state: state[0], step, tested(self.status, operands[count:])
+        )[1:]
+
+    def _scan(self, *operands: Any, body: Program, walk: loops.Walk) -> Any:
+        constants, carry, sequences = walk.split(operands)
+
+        def step(state: Any, items: Any) -> Any:
+            status, outputs = self.inner(body, state[0], [*constants, *state[1], *items])
+            return (status, outputs[: walk.carried]), outputs[walk.carried :]
+
+        (status, carry), stacks = jax.lax.scan(
+            step, (self.status, carry), sequences, walk.length, walk.reverse
+        )
+        return status, [*carry, *stacks]
+
+
+_CONTROL: dict[Any, Any] = {
+    branches.checkpoint: Tracing._checkpoint,
+    branches.cond: Tracing._cond,
+    loops.scan: Tracing._scan,
+    loops.while_op: Tracing._while,
+}
+
+
+def lookup(values: dict[Any, Any], x: Any) -> Any:
+    if type(x) is Var:
+        return values[x]
+    if id(x) in values:
+        return values[id(x)]
+    return jnp.broadcast_to(jnp.asarray(without_repeats(np.asarray(x))), x.shape)

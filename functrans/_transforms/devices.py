@@ -1,0 +1,131 @@
+"""``jax.Array`` arguments, as tensors with no storage that lie at the bottom of a nest.
+
+They become Arrays where a call enters the library, and ``jax.Array`` again where it leaves.
+"""
+
+import contextvars
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn, ParamSpec, TypeVar
+
+import numpy as np
+
+from functrans._array.array import Array, cell_of, read
+from functrans._array.operands import is_device_array, supported
+from functrans._core import pytree
+from functrans._core.dispatch import Level, Op, Tensor, inside_transform
+from functrans._core.errors import SharedWriteError, UnsupportedError
+from functrans._core.spec import Value, describe
+
+Parameters = ParamSpec("Parameters")
+Result = TypeVar("Result")
+
+
+def _runtime() -> Any:
+    # It lies above this layer, and it imports JAX, so it is loaded by name and only when needed.
+    return importlib.import_module("functrans._compile.xla.devices")
+
+
+class _DeviceLevel(Level):
+    """The level below all others. It never ends, and its rule for every op is to run it."""
+
+    is_used = False
+
+    def __init__(self) -> None:
+        super().__init__("a JAX device")
+        self.number, self.alive = 0, True
+
+    def process(self, op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
+        return _runtime().run_op(op, operands, params)
+
+
+DEVICE = _DeviceLevel()
+
+
+class DeviceTensor(Tensor):
+    """A ``jax.Array``. It is immutable, so an op that consumes it in fact leaves it alone."""
+
+    __slots__ = ("array",)
+
+    def __init__(self, array: Any) -> None:
+        self.level, self.value, self.array = DEVICE, None, array
+        self.shape, self.dtype = array.shape, supported(array.dtype)
+
+    def decide(self, purpose: str) -> Value:
+        return _runtime().to_host(self.array)
+
+    def example(self) -> Value | None:
+        return np.asarray(self.array) if self.array.is_fully_addressable else None
+
+    shown = example
+
+    def parts(self) -> tuple[Value, ...]:
+        return ()
+
+    def __repr__(self) -> str:
+        return f"DeviceTensor({describe(self)})"
+
+
+def _refuse_write() -> NoReturn:
+    raise SharedWriteError(
+        "the function wrote to an argument that is a jax.Array, which is immutable.",
+        "Write to a copy made inside, or wrap the function in functionalize(write_back=False).",
+    )
+
+
+def _admitted(leaf: Any) -> Any:
+    if not is_device_array(leaf):
+        return leaf
+    if isinstance(leaf, sys.modules["jax"].core.Tracer):
+        raise UnsupportedError(
+            "a transform of functrans was called inside one of JAX.",
+            "Capture the function with make_fx, and give JAX the graph's to_jax().",
+        )
+    DEVICE.is_used = True
+    array = Array(DeviceTensor(leaf))
+    cell_of(array).before_first_write = _refuse_write
+    return array
+
+
+def _released(leaf: Any, from_device: bool) -> Any:
+    if type(leaf) is Array:
+        return value.array if type(value := read(leaf)) is DeviceTensor else leaf
+    is_numbers = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc"
+    return _runtime().to_device(leaf) if from_device and is_numbers else leaf
+
+
+def _has_device(args: Any, kwargs: Any) -> bool:
+    return "jax" in sys.modules and any(map(is_device_array, pytree.leaves((args, kwargs))))
+
+
+def involves_devices(args: Any, kwargs: Any) -> bool:
+    """Whether a call may take or give a ``jax.Array``. A pullback may hold one unseen."""
+    return (DEVICE.is_used and not inside_transform()) or _has_device(args, kwargs)
+
+
+def call_with_devices(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    has_device = _has_device(args, kwargs)
+    if has_device:
+        args, kwargs = pytree.map_leaves(_admitted, (args, kwargs))
+    out = function(*args, **kwargs)
+    if not DEVICE.is_used or inside_transform():
+        return out
+    if has_device or Array in map(type, pytree.leaves(out)):
+        return pytree.map_leaves(lambda leaf: _released(leaf, has_device), out)
+    return out
+
+
+def entry_point(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
+    """A way into the library, which may be given ``jax.Array`` leaves.
+
+    Each call runs in a copy of the context, so that no level or ``errstate`` can outlive it. A
+    ``with`` block cannot promise that: a signal may land just as its ``__exit__`` begins.
+    """
+
+    @functools.wraps(function)
+    def run(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        return contextvars.copy_context().run(call_with_devices, function, args, kwargs)  # type: ignore[no-any-return]
+
+    return run
