@@ -11,9 +11,10 @@ from functrans._core.dispatch import Aliasing, Level, Op, ensure_alive
 from functrans._core.errors import ArgumentError, InvariantError
 from functrans._core.source import SourceLine, attributed_to
 from functrans._core.spec import Value
-from functrans._debug import compiled, levels, memory, twins, verifier
+from functrans._debug import compiled, levels, memory, twins
 from functrans._debug.failure import CHECKS, add_nests, broken
 from functrans._debug.nans import has_nan
+from functrans._graph import verifier
 from functrans._graph.program import Program
 from functrans._ops.shapes import copy
 

@@ -3,11 +3,15 @@
 from typing import Any
 
 from functrans._core.dispatch import Aliasing
-from functrans._core.source import SourceLine
-from functrans._core.spec import spec_of
-from functrans._debug.failure import add_nests, broken
+from functrans._core.errors import InvariantError
+from functrans._core.source import SourceLine, user_line
+from functrans._core.spec import describe, spec_of
 from functrans._graph.program import Node, Program, Var, memory_owners
-from functrans._graph.proxy import CaptureLevel, ProxyTensor
+
+
+def _broken(invariant: str, detail: str, line: SourceLine | None, on: str = "") -> InvariantError:
+    parts = f"the {invariant} check failed: {detail}", line or user_line(), on
+    return InvariantError("\n  ".join(str(part) for part in parts if part))
 
 
 def verify(program: Program) -> None:
@@ -21,12 +25,10 @@ def verify(program: Program) -> None:
         if type(x) is not Var:
             return
         if x not in defined:
-            raise broken("consumption", f"{user} uses a variable that nothing has defined", line)
+            raise _broken("consumption", f"{user} uses a variable that nothing has defined", line)
         if type(owner := owners.get(x, x)) is Var and owner in consumers:
             detail = f"{user} uses a value after {consumers[owner].op} has consumed it"
-            error = broken("consumption", detail, line)
-            add_nests(error, [ProxyTensor(CaptureLevel("a graph"), x)])
-            raise error
+            raise _broken("consumption", detail, line, f"on ProxyTensor({describe(x)})")
 
     for node in program.nodes:
         for x in node.operands:
@@ -35,16 +37,20 @@ def verify(program: Program) -> None:
             target = node.operands[0]
             owner = owners.get(target, target) if type(target) is Var else None
             if type(owner) is not Var or owner in inputs:
-                raise broken("consumption", f"{node.op} consumes an input or a constant", node.line)
+                raise _broken(
+                    "consumption", f"{node.op} consumes an input or a constant", node.line
+                )
             consumers[owner] = node
             for x in node.operands[1:]:
                 use(x, node.op, node.line)
         inferred = node.op.infer(*node.operands, **node.params)
         declared = list(inferred) if node.op.multiple else [inferred]
         if declared != list(map(spec_of, node.results)) or not defined.isdisjoint(node.results):
-            raise broken(
+            raise _broken(
                 "types", f"the results of {node.op} are not new, of types {declared}", node.line
             )
         defined.update(node.results)
+        for held in node.programs.values():
+            verify(held)
     for x in program.outputs:
         use(x, "an output", None)
