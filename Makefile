@@ -27,6 +27,7 @@ fuzz: .venv/test.installed
 bench: .venv/bench.installed
 	$(BIN)/python benchmarks/compare.py jit
 	$(BIN)/python benchmarks/debug_overhead.py
+	$(BIN)/python benchmarks/control_flow.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -57,6 +57,11 @@ def without_effects(name: str, functions: Sequence[Any]) -> Iterator[None]:
         yield
 
 
+def _is_operand(x: Value) -> bool:
+    """An integer stays outside, where a capture can guard on it if a body uses it as a size."""
+    return isinstance(x, Tensor) and (bool(x.shape) or x.dtype.kind != "i")
+
+
 class Bodies:
     """The functions of one control op. Every program takes ``closed()``, then its own inputs."""
 
@@ -78,7 +83,7 @@ class Bodies:
             def admit(x: Any) -> Value:
                 return level.input(x, x if real else None)
 
-            captured = [admit(x) if isinstance(x, Tensor) else x for x in self._captured]
+            captured = [admit(x) if _is_operand(x) else x for x in self._captured]
             inputs = list(map(admit, likes))
             with self._closure.holding(captured):
                 outputs = [level.atom(x) for x in function(inputs)]
@@ -87,7 +92,7 @@ class Bodies:
     def closed(self) -> list[Value]:
         """The operands that the programs close over, once all of them have been traced."""
         lifted = [operand for _, operand, _ in self._lifted.values()]
-        return [*lifted, *(x for x in self._captured if isinstance(x, Tensor))]
+        return [*lifted, *(x for x in self._captured if _is_operand(x))]
 
     def finish(self, program: Program, *leading: Any) -> Program:
         """The program, taking values like ``leading``, then ``closed()``, then its own inputs."""

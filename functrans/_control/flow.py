@@ -13,8 +13,9 @@ from functrans._core import pytree
 from functrans._core.dispatch import Tensor, active_levels
 from functrans._core.errors import ArgumentError, OutputError
 from functrans._core.spec import Value, describe
+from functrans._custom.closure import Sealed
 from functrans._custom.derivatives import has_traced
-from functrans._custom.user_rule import Sealed, Template, values_in
+from functrans._custom.user_rule import Template, values_in
 from functrans._graph import branches, loops
 from functrans._graph.program import Program
 from functrans._graph.proxy import CaptureLevel

@@ -14,15 +14,13 @@ from functrans._core import pytree
 from functrans._core.dispatch import RESULT, Op, Tensor, ensure_alive, example
 from functrans._core.errors import OutputError, UnsupportedError
 from functrans._core.spec import Spec, Value, describe, filled, is_inexact, spec_of
-from functrans._custom.closure import Closure, Sealed
+from functrans._custom.closure import Closure
 from functrans._ops.pointwise import POINTWISE, convert
 from functrans._ops.reductions import unbroadcast
 from functrans._ops.rules import Pullback, Rule, Values, ruled
 from functrans._transforms.batching import BatchedTensor, BatchLevel
 from functrans._transforms.boundary import Exit, is_numeric, kind_of
 from functrans._transforms.tape import GradLevel, GradTensor
-
-__all__ = ["Closure", "Sealed", "Template", "objects_in", "values_in", "with_rule"]
 
 
 class Template:

@@ -235,3 +235,11 @@ def test_machine_code_is_freed_with_its_function():
     del compiled, cycle
     gc.collect()
     assert [code() for code in made] == [None] * len(made)
+
+
+@pytest.mark.parametrize("size", [3, 300])
+def test_a_norm_and_its_gradient_stay_in_machine_code(size):
+    compiled = ft.jit(ft.grad(np.linalg.norm))
+    assert count(compiled.explain(rand(size)), "NumPy kernels") == 0
+    close(compiled(rand(size)), rand(size) / onp.linalg.norm(rand(size)))
+    close(compiled(onp.zeros(size)), onp.zeros(size))

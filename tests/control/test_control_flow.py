@@ -224,3 +224,12 @@ LOG = onp.zeros(1)
 def test_mistakes_are_refused(f, error):
     with pytest.raises(error):
         ft.jit(f)(rand(3))
+
+
+def test_a_body_may_use_an_outer_integer_as_a_size_or_as_a_value():
+    def f(x, n):
+        return ft.fori_loop(0, 2, lambda i, c: c + sum(x[k] for k in range(n)) * n, 0.0)
+
+    compiled = ft.jit(f)
+    for n in (2, 3):
+        close(compiled(rand(3), n), 2 * n * rand(3)[:n].sum())

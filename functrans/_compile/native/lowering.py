@@ -23,7 +23,10 @@ from functrans._graph import branches, loops
 from functrans._graph.passes import optimise
 from functrans._graph.program import Node, Program, Var
 from functrans._ops.control import check
+from functrans._ops.norms import norm
+from functrans._ops.reductions import total
 from functrans._ops.shapes import copy
+from functrans._ops.ufuncs import sqrt, square
 
 # Arrays become scalars up to the largest of these sizes that keeps within the budget. Beyond it,
 # short loops win: they share their code, whereas long straight-line code overflows the caches.
@@ -45,6 +48,22 @@ def _choose_small_size(program: Program) -> int:
     return next(fitting, 1)
 
 
+def _with_norms_spelled_out(program: Program) -> Program:
+    """A norm is an op of its own only for the sake of its derivatives."""
+    nodes = []
+    for node in program.nodes:
+        if node.op is not norm or node.operands[0].dtype.kind != "f":
+            nodes.append(node)
+            continue
+        squares, summed = (Var(x.shape, x.dtype) for x in (*node.operands, *node.results))
+        nodes += [
+            Node(square, node.operands, {}, (squares,), node.line),
+            Node(total, (squares,), node.params, (summed,), node.line),
+            Node(sqrt, (summed,), {}, node.results, node.line),
+        ]
+    return Program(program.inputs, nodes, program.outputs)
+
+
 class Lowering:
     """One program, whose inputs lie in these regions. An inner one adds to the outer's steps."""
 
@@ -53,6 +72,7 @@ class Lowering:
     ) -> None:
         self.values: Values = Values(outer.values if outer else None)
         self.checks: list[Node] = outer.checks if outer else []
+        program = _with_norms_spelled_out(program)
         self.small_size = _choose_small_size(program)
         self._outputs = program.outputs
         uses = collections.Counter(x for node in program.nodes for x in node.variables)

@@ -205,6 +205,7 @@ _FLOATS: dict[str, Rule] = {
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (_like(math.pi, x) / _like(180, x))),
     **dict.fromkeys(("rad2deg", "degrees"), lambda x: x * (_like(180, x) / _like(math.pi, x))),
     "divide": operator.truediv,
+    "divide_or_zero": lambda x, y: x / select(compare("eq", y, 0), _like(math.inf, y), y),
     "reciprocal": lambda x: _like(1, x) / x,
     "absolute": magnitude,
     "squared_magnitude": lambda x: x * x,
