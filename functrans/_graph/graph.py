@@ -1,6 +1,8 @@
 """``make_fx`` and ``Graph``: a program, with what it assumed of its arguments and does to them."""
 
+import copy
 import importlib
+import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -13,11 +15,15 @@ from functrans._array.operands import supported, value_of
 from functrans._core import pytree
 from functrans._core.errors import ArgumentError, GraphMismatchError
 from functrans._core.spec import Spec, Value, describe
+from functrans._graph import drawing, editing
 from functrans._graph.frozen_state import FrozenState
-from functrans._graph.passes import without_dead_code
+from functrans._graph.nodes import GraphNode, nodes_of
+from functrans._graph.passes import without_dead_code, without_repeats
 from functrans._graph.printing import listing
 from functrans._graph.program import Program
 from functrans._graph.proxy import CaptureLevel
+from functrans._graph.standalone import module_source
+from functrans._graph.verifier import verify
 from functrans._transforms.boundary import (
     Boundary,
     Exit,
@@ -215,10 +221,80 @@ class Graph:
         # JAX is optional, and what knows it lies above this layer, so it is loaded by name.
         return importlib.import_module("functrans._compile.xla.export").to_jax(self)  # type: ignore[no-any-return]
 
+    @property
+    def nodes(self) -> tuple[GraphNode, ...]:
+        """The ops in the order that they run, as read-only nodes."""
+        return nodes_of(self._program)
+
+    @property
+    def code(self) -> str:
+        """The source of a module that needs only NumPy and SciPy, whose ``forward`` is this graph.
+
+        A container other than a tuple, list or dict is passed to ``forward``, and returned by it,
+        as a flat tuple of its leaves. Custom ops and random draws raise ``UnsupportedError``.
+        """
+        return module_source(self)
+
+    def eliminate_dead_code(self) -> "Graph":
+        """A graph without the nodes that no result needs. Those that can raise stay."""
+        return self._with(editing.throughout(without_dead_code, self._program))
+
+    def eliminate_common_subexpressions(self) -> "Graph":
+        """A graph that applies an op to the same operands only once."""
+        return self._with(editing.throughout(without_repeats, self._program))
+
+    def fold_constants(self) -> "Graph":
+        """A graph in which what no input affects has been worked out."""
+        return self._with(editing.throughout(editing.with_constants_folded, self._program))
+
+    def rewrite(self, rule: Callable[..., Any]) -> "Graph":
+        """A graph in which each node is replaced by ``rule(node, *operands)``, unless that is None.
+
+        The operands are read-only traced arrays. A replacement has the node's shape and dtype, or
+        is a tuple for several results. The rule also sees the nodes of branches and loop bodies.
+        """
+        rewrite = editing.Rewrite(rule)
+        graph = self._with(rewrite(self._program))
+        trace = graph._trace = copy.copy(self._trace)
+        trace.outcome = editing.without_replaced_views(
+            trace.outcome, self._program, trace.result_count, rewrite.replaced
+        )
+        return graph
+
+    def _with(self, program: Program) -> "Graph":
+        verify(program)
+        graph = copy.copy(self)
+        graph._program = program
+        return graph
+
+    def to_dot(self) -> str:
+        """Graphviz source. Edges to views are dashed and blue, and overwrites bold and red."""
+        results = self._program.outputs[self._trace.result_count :]
+        return drawing.dot_source(self._program, results, self._writes())
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
+        if not drawing.is_drawable(self._program):
+            return {"text/plain": repr(self)}
+        picture = drawing.svg(self.to_dot())
+        return {"text/plain": str(self)} | ({"image/svg+xml": picture} if picture else {})
+
+    def _writes(self) -> dict[int, Any]:
+        """What each input that is written to, by its number, is left holding."""
+        inputs = {position: n for n, position in enumerate(self._trace.positions)}
+        return {inputs[p]: self._program.outputs[i] for p, i in self._trace.outcome.writes.items()}
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the graph to a file that ``load_graph`` opens, in this and every later release.
+
+        The file is replaced whole or not at all. A graph that holds Python code, opaque objects
+        or random draws raises ``UnsupportedError``.
+        """
+        from functrans._graph.files.graphs import save_graph  # which imports this module
+
+        save_graph(self, path)
+
     def __str__(self) -> str:
         trace, program = self._trace, self._program
-        inputs = {position: n for n, position in enumerate(trace.positions)}
-        writes = {inputs[p]: program.outputs[i] for p, i in trace.outcome.writes.items()}
 
         def returned(name_of: Callable[[Any], str]) -> str:
             shown = iter(program.outputs[trace.result_count :])
@@ -230,7 +306,7 @@ class Graph:
             ]
             return repr(trace.outcome.structure.unflatten(leaves))
 
-        return listing(program, writes, returned)
+        return listing(program, self._writes(), returned)
 
     def __repr__(self) -> str:
         inputs = ", ".join(map(describe, self._program.inputs))

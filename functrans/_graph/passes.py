@@ -37,7 +37,7 @@ def hashable_params(params: dict[str, Any]) -> tuple[Hashable, ...]:
     return tuple(map(_hashable, params.values()))
 
 
-def _renamed(operands: Any, names: dict[Var, Any]) -> tuple[Any, ...]:
+def renamed(operands: Any, names: dict[Var, Any]) -> tuple[Any, ...]:
     return tuple([names.get(x, x) if type(x) is Var else x for x in operands])
 
 
@@ -50,14 +50,14 @@ def without_repeats(program: Program) -> Program:
     names: dict[Var, Any] = {}
     nodes = []
     for node in program.nodes:
-        node = Node(node.op, _renamed(node.operands, names), *node[2:])
+        node = Node(node.op, renamed(node.operands, names), *node[2:])
         if private.isdisjoint(node.results) and node.op.aliasing is not Aliasing.CONSUME:
             key = node.op, *map(_identity, node.operands), *hashable_params(node.params)
             if (twin := earlier.setdefault(key, node)) is not node:
                 names.update(zip(node.results, twin.results, strict=True))
                 continue
         nodes.append(node)
-    return Program(program.inputs, nodes, list(_renamed(program.outputs, names)))
+    return Program(program.inputs, nodes, list(renamed(program.outputs, names)))
 
 
 def without_needless_copies(program: Program, donated: Collection[Var] = ()) -> Program:
@@ -78,8 +78,8 @@ def without_needless_copies(program: Program, donated: Collection[Var] = ()) -> 
         if node.op is copy and source in reusable and last_use[owners.get(source, source)] == time:
             names[node.results[0]] = names.get(source, source)
         else:
-            nodes.append(Node(node.op, _renamed(node.operands, names), *node[2:]))
-    return Program(program.inputs, nodes, list(_renamed(program.outputs, names)))
+            nodes.append(Node(node.op, renamed(node.operands, names), *node[2:]))
+    return Program(program.inputs, nodes, list(renamed(program.outputs, names)))
 
 
 def _is_rearrangement(node: Node) -> bool:

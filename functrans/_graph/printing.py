@@ -24,20 +24,30 @@ def _literal(numbers: Any) -> str:
     return re.sub(r"\b(inf|nan)\b", r"np.\1", str(numbers))
 
 
-def _index(item: int | slice) -> str:
+def _index(item: Any) -> str:
     if not isinstance(item, slice):
-        return str(item)
+        return "..." if item is ... else str(item)
     bounds = (item.start, item.stop) + (() if item.step is None else (item.step,))
     return ":".join("" if bound is None else str(bound) for bound in bounds)
 
 
-def _subscript(target: str, indices: Sequence[str], key: Any, axes: Any = ()) -> str:
+def subscript(target: str, indices: Sequence[str], key: Any, axes: Any = ()) -> str:
     if key or not indices:
         target += f"[{', '.join(map(_index, key)) or '...'}]"
     leading = tuple(range(len(axes)))
     if axes != leading:
         target = f"np.moveaxis({target}, {axes}, {leading})"
     return f"{target}[{', '.join(indices)}]" if indices else target
+
+
+def brief_params(node: Node) -> str:
+    """The parameters that are data, for a label."""
+    parts = [
+        subscript("", [], x) if name == "key" else f"{name}={x}"
+        for name, x in node.params.items()
+        if name != "branches" and isinstance(x, int | str | tuple | np.dtype)
+    ]
+    return ", ".join(parts)
 
 
 def _expression(node: Node, operands: list[str]) -> str:
@@ -48,7 +58,7 @@ def _expression(node: Node, operands: list[str]) -> str:
         copied = (
             ".copy()" if name == "take" and len(operands) == 1 and node.results[0].shape else ""
         )
-        return _subscript(operands[0], operands[1:], **params) + copied
+        return subscript(operands[0], operands[1:], **params) + copied
     if name in ("concatenate", "stack"):
         operands = [f"[{', '.join(operands)}]"]
     if name in ("reshape", "transpose", "broadcast_to", "astype"):
@@ -70,12 +80,12 @@ def _statement(node: Node, name_of: Callable[[Any], str], names: dict[Any, str])
         return f"assert np.all({operands[0]})"
     if node.op.aliasing is Aliasing.CONSUME:
         names[node.results[0]] = operands[0]
-        target = _subscript(operands[0], operands[2:], **node.params)
+        target = subscript(operands[0], operands[2:], **node.params)
         if node.op.name == "put":
             return f"{target} = {operands[1]}"
         if len(operands) == 2:
             return f"{target} += {operands[1]}"
-        array = _subscript(operands[0], [], **node.params)
+        array = subscript(operands[0], [], **node.params)
         return f"np.add.at({array}, ({', '.join(operands[2:])},), {operands[1]})"
     results = ", ".join(map(name_of, node.results))
     if node.programs:
