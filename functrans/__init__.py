@@ -11,6 +11,7 @@ from functrans._core.errors import (
     EscapedValueError,
     FuncTransError,
     GradcheckError,
+    GraphFileError,
     GraphMismatchError,
     InvariantError,
     LimitError,
@@ -25,6 +26,7 @@ from functrans._core.spec import Spec
 from functrans._custom.custom_op import custom_op
 from functrans._custom.derivatives import custom_jvp, custom_vjp
 from functrans._debug.mode import debug_mode
+from functrans._graph.files.graphs import load_graph
 from functrans._graph.graph import Graph, make_fx
 from functrans._routing.plain_numpy import plain_numpy
 from functrans._transforms.derivatives import stop_gradient
@@ -43,6 +45,7 @@ __all__ = [
     "FuncTransError",
     "GradcheckError",
     "Graph",
+    "GraphFileError",
     "GraphMismatchError",
     "InvariantError",
     "LimitError",
@@ -70,6 +73,7 @@ __all__ = [
     "jacrev",
     "jit",
     "jvp",
+    "load_graph",
     "make_fx",
     "plain_numpy",
     "scan",

@@ -63,6 +63,10 @@ class GraphMismatchError(FuncTransError):
     """A graph was called with input that breaks what it assumed while tracing."""
 
 
+class GraphFileError(FuncTransError):
+    """A file does not hold a graph that this process can open."""
+
+
 class LimitError(FuncTransError):
     """A pytree, a graph or a Jacobian is larger than a stated limit."""
 

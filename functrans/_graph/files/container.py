@@ -1,0 +1,93 @@
+"""The bytes of a file: a header, a JSON description, and raw data. A file is whole or absent."""
+
+import contextlib
+import hashlib
+import os
+import secrets
+import stat
+import struct
+from collections.abc import Iterable
+
+from functrans._core.errors import GraphFileError
+
+VERSION = 1
+MAGIC = b"\x89FTGRAPH\r\n\x1a\n"  # as in PNG, a transfer in text mode changes it
+ALIGNMENT = 16  # of the data, and of each constant in it
+
+_FIELDS = struct.Struct("<12sIQQ")  # the magic, the version, and the lengths of the two parts
+_HEADER_SIZE = _FIELDS.size + hashlib.sha256().digest_size
+
+COPY_AGAIN = "Copy the file again, or save the graph again."
+
+
+def _checksum(*parts: bytes) -> bytes:
+    digest = hashlib.sha256()
+    for part in parts:
+        digest.update(part)
+    return digest.digest()
+
+
+def write(path: str, description: bytes, data: bytes) -> None:
+    description += b" " * (-len(description) % ALIGNMENT)
+    fields = _FIELDS.pack(MAGIC, VERSION, len(description), len(data))
+    _replace(path, (fields, _checksum(fields, description, data), description, data))
+
+
+def _replace(path: str, parts: Iterable[bytes]) -> None:
+    target = os.path.realpath(path)  # a link stays a link
+    if (exists := os.path.exists(target)) and not os.path.isfile(target):
+        raise GraphFileError(f"{path} is not a regular file.", "Save to another path.")
+    folder = os.path.dirname(target)
+    temporary = os.path.join(folder, f".functrans-{secrets.token_hex(8)}.tmp")
+    try:
+        with open(temporary, "xb") as file:
+            if exists:
+                os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
+            file.writelines(parts)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+    with contextlib.suppress(OSError):  # not every system can sync a folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+
+
+def read(path: str, max_bytes: int) -> tuple[bytes, bytes]:
+    """The description and the data. Nothing past the header is read until that has passed."""
+    foreign = GraphFileError(f"{path} is not a saved graph.", "Give a file that Graph.save wrote.")
+    if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would wait for ever
+        raise foreign
+    with open(path, "rb") as file:
+        size, header = os.fstat(file.fileno()).st_size, file.read(_HEADER_SIZE)
+        if not header or not MAGIC.startswith(header[: len(MAGIC)]):
+            raise foreign
+        if len(header) < _HEADER_SIZE:
+            raise GraphFileError(f"{path} is truncated within its header.", COPY_AGAIN)
+        fields, checksum = header[: _FIELDS.size], header[_FIELDS.size :]
+        _, version, *lengths = _FIELDS.unpack(fields)
+        if version > VERSION:
+            raise GraphFileError(
+                f"{path} has format version {version}, and this release reads up to {VERSION}.",
+                "Upgrade functrans.",
+            )
+        if size != (stated := _HEADER_SIZE + sum(lengths)):
+            state = "truncated" if size < stated else "corrupt"
+            raise GraphFileError(
+                f"{path} is {state}: it has {size:,} bytes, and should have {stated:,}.", COPY_AGAIN
+            )
+        if size > max_bytes:
+            raise GraphFileError(
+                f"{path} has {size:,} bytes, which is over the limit of max_bytes={max_bytes:,}.",
+                "Pass a larger max_bytes if you expect a file of this size.",
+            )
+        description, data = map(file.read, lengths)
+    if not version or checksum != _checksum(fields, description, data):
+        raise GraphFileError(f"{path} is corrupt: its checksum does not match.", COPY_AGAIN)
+    return description, data
