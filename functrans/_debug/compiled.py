@@ -2,6 +2,7 @@
 
 The two may round differently, and a program may magnify that without limit. So where they differ,
 the program runs again with rounding noise, and the difference must be like what the noise causes.
+One more run flushes subnormal numbers to zero, as XLA does.
 """
 
 import functools
@@ -52,6 +53,36 @@ def _noisy_step(generator: np.random.Generator, node: Node, values: dict[Var, Va
     (node._replace(operands=tuple(map(noisy, node.operands))) if rounds else node).run(values)
 
 
+def _flushing_step(node: Node, values: dict[Var, Value]) -> None:
+    def flushed(value: Any) -> Any:
+        if not is_inexact(value):
+            return value
+        value = np.array(value)
+        for part in (value.real, value.imag) if value.dtype.kind == "c" else [value]:
+            part[abs(part) < np.finfo(part.dtype).tiny] *= 0
+        return value
+
+    if node.programs:
+        node = node._replace(params={k: _flushing(x) for k, x in node.params.items()})
+    operands = (flushed(values[x] if type(x) is Var else x) for x in node.operands)
+    node._replace(operands=tuple(operands)).run(values)
+    values.update({x: flushed(values[x]) for x in node.results})
+
+
+class _FlushingProgram(Program):
+    def run(self, *arguments: Value) -> list[Value]:
+        return _run(self, arguments, _flushing_step)
+
+
+def _flushing(param: Any) -> Any:
+    """A parameter, with the bodies of loops and branches in it made to flush."""
+    if type(param) is tuple:
+        return tuple(map(_flushing, param))
+    if type(param) is Program:
+        return _FlushingProgram(param.inputs, param.nodes, param.outputs)
+    return param
+
+
 def _distance(a: NDArray, b: NDArray) -> NDArray:
     """Zero between equal elements, NaNs included, and infinite where only one is finite."""
     with np.errstate(all="ignore"):
@@ -77,8 +108,9 @@ def compare(
         )
         if np.any(distance > close):
             suspects[number] = np.where(distance > close, distance, 0)
-    step = functools.partial(_noisy_step, np.random.default_rng(0))
-    for _ in range(_TRIALS if suspects else 0):
+    noisy = functools.partial(_noisy_step, np.random.default_rng(0))
+    steps: list[Callable[..., None]] = [*[noisy] * _TRIALS, _flushing_step]
+    for step in steps if suspects else ():
         try:
             trial = unchecked(_run, program, arguments, step)
         except Exception:

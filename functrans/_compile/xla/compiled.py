@@ -1,6 +1,7 @@
 """A program as XLA executables, with NumPy's kernels in between where needed."""
 
 import collections
+import functools
 import itertools
 from collections.abc import Sequence
 from typing import Any
@@ -32,7 +33,11 @@ class _Segment:
             if x.shape and without_repeats(x).nbytes > SMALL_BYTES
         }
         self._nodes, self._checks = nodes, list[Node]()
-        self._function = settings.compiled(self._trace)
+
+    @functools.cached_property
+    def _function(self) -> Any:
+        """Made at the first run, so that a forked process never calls into XLA."""
+        return settings.compiled(self._trace)
 
     def _trace(self, *arguments: Any) -> tuple[Any, list[Any]]:
         values: dict[Any, Any] = dict(
@@ -76,7 +81,7 @@ class XlaProgram:
     def run_on_device(self, arguments: Sequence[Any]) -> list[Any] | None:
         """The outputs, wherever they were made, or None to have NumPy run the program."""
         with settings.scope():
-            if any(map(placement.spans_processes, arguments)):
+            if is_shared := any(map(placement.spans_processes, arguments)):
                 self._digest = self._digest or placement.fingerprint(self._program)
                 placement.require_agreement(self._digest, arguments)
             values = dict(
@@ -85,6 +90,9 @@ class XlaProgram:
             for part, dying in self._parts:
                 if not isinstance(part, _Segment):
                     _run_on_host(part, values)
+                    if is_shared:  # no fingerprint can see into opaque code
+                        made = [values[x] for x in part.results]
+                        placement.require_agreement(b"", made, "results of NumPy kernels")
                 elif not part.run(values):
                     return None
                 for variable in dying:

@@ -46,12 +46,10 @@ def _flat_function(program: Program) -> Callable[[Sequence[Any]], list[Any]]:
             )
             if not any(node.raises for node in program.nodes):
                 return outputs
-            if not isinstance(status, jax.core.Tracer):
-                return (
-                    outputs
-                    if status == SUCCESS
-                    else list(map(jnp.asarray, program.run(*map(np.array, inputs))))
-                )
+            if not isinstance(status, jax.core.Tracer) and status == SUCCESS:
+                return outputs
+            if not any(isinstance(x, jax.core.Tracer) for x in (status, *inputs)):
+                return list(map(jnp.asarray, program.run(*map(np.array, inputs))))
             if any(x.dtype.kind not in "fc" for x in outputs):
                 raise UnsupportedError(
                     "this graph can fail as it runs, which under JAX only a NaN could show.",

@@ -46,7 +46,7 @@ def _named(wrap: Callable[[Any], Rule], names: str) -> dict[str, Rule]:
 
 @jax.custom_jvp
 def _scale(seed: Any, factor: Any) -> Any:
-    return jnp.where(seed == 0, seed, seed * factor)
+    return jnp.where((seed == 0) & ~jnp.isfinite(factor), 0, seed * factor)
 
 
 # For JAX's own derivatives of `to_jax`: a `where` on the seed would lose the curvature at zero.
@@ -55,21 +55,133 @@ _scale.defjvps(lambda t, out, seed, factor: t * factor, lambda t, out, seed, fac
 
 @jax.custom_jvp
 def _scale_either(x: Any, y: Any) -> Any:
-    return jnp.where((x == 0) | (y == 0), 0, x * y)
+    return jnp.where(((x == 0) | (y == 0)) & jnp.isnan(x * y), 0, x * y)
 
 
 _scale_either.defjvps(lambda t, out, x, y: t * y, lambda t, out, x, y: x * t)
 
 
 def _cast(status: Status, x: Any, dtype: Any) -> Any:
+    if x.dtype.kind == "c" and dtype.kind in "iuf":
+        x = x.real
     if x.dtype.kind == "f" and dtype.kind in "iu":  # out of range, XLA saturates
         limits = np.iinfo(dtype)
-        status.require((x > float(limits.min - 1)) & (x < float(limits.max + 1)))
+        status.prefer((x > float(limits.min - 1)) & (x < float(limits.max + 1)))
     return x != 0 if dtype.kind == "b" else x.astype(dtype)
 
 
 def _by_nonzero(function: Callable[..., Any]) -> Rule:
     return lambda status, x, y: jnp.where(y == 0, 0, function(x, jnp.where(y == 0, 1, y)))
+
+
+def _whole_power(status: Status, x: Any, y: Any) -> Any:
+    """By squaring. JAX's own looks at six bits of the exponent."""
+
+    def step(_: Any, state: Any) -> Any:
+        out, base, bits = state
+        return jnp.where(bits & 1, out * base, out), base * base, bits >> 1
+
+    status.require(y >= 0)
+    x, y = jnp.broadcast_arrays(x, y)
+    return jax.lax.fori_loop(0, 8 * y.dtype.itemsize, step, (jnp.ones_like(x), x, y))[0]
+
+
+def _power(status: Status, x: Any, y: Any) -> Any:
+    # To the power of a half, NumPy may take a square root, which differs at -0 and -inf.
+    status.prefer((y != 0.5) | ~jnp.signbit(x))
+    return jnp.power(x, y)
+
+
+def _remainder(x: Any, y: Any) -> Any:
+    rest = jnp.fmod(x, y)
+    rest = jnp.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
+    return _corrected(rest, rest == 0, jnp.copysign(0, y))
+
+
+def _floor_divide(x: Any, y: Any) -> Any:
+    rest = jnp.fmod(x, y)
+    near = (x - rest) / y - ((rest != 0) & ((rest < 0) != (y < 0)))
+    whole = jnp.floor(near) + (near - jnp.floor(near) > 0.5)
+    exact = jnp.where(near == 0, jnp.copysign(0, x / y), whole)
+    return jax.lax.stop_gradient(jnp.where(y == 0, x / y, exact))
+
+
+@jax.custom_jvp
+def _corrected(x: Any, wrong: Any, right: Any) -> Any:
+    """A ``where`` that mends a value, and leaves its derivative as it was."""
+    return jnp.where(wrong, right, x)
+
+
+_corrected.defjvp(lambda primals, tangents: (_corrected(*primals), tangents[0]))
+
+
+def _whole_where_exact(function: Callable[..., Any], inverse: Callable[..., Any]) -> Rule:
+    """JAX's log10(1000) is just under 3, which a floor would turn into 2."""
+
+    def rule(status: Status, x: Any) -> Any:
+        out = function(x.astype(float))
+        whole = jnp.rint(out)
+        return _corrected(out, inverse(whole).astype(x.dtype) == x, whole)
+
+    return rule
+
+
+def _log1p(x: Any) -> Any:
+    """XLA's loses six bits near -0.4."""
+    near = 1 + x
+    return _corrected(
+        jnp.log1p(x), (x > -0.5) & (x < -0.1), jnp.log(near) + (x - (near - 1)) / near
+    )
+
+
+def _arctanh(x: Any) -> Any:
+    exact = jnp.copysign(0.5 * _log1p(2 * abs(x) / (1 - abs(x))), x)
+    return _corrected(jnp.arctanh(x), abs(x) < 1, exact)
+
+
+def _arcsin(x: Any) -> Any:
+    return _corrected(jnp.arcsin(x), abs(x) < 1e-10, x)  # XLA halves x, which may flush it
+
+
+def _cosh(x: Any) -> Any:
+    """XLA adds log(1/2) to x, which rounds away the low bits of a large x."""
+    root = jnp.exp(abs(x) / 2)
+    return _corrected(jnp.cosh(x), abs(x) > 2, 0.5 * root * root + 0.5 / root / root)
+
+
+def _sinh(x: Any) -> Any:
+    root = jnp.exp(abs(x) / 2)
+    exact = jnp.copysign(0.5 * root * root - 0.5 / root / root, x)
+    return _corrected(jnp.sinh(x), abs(x) > 2, exact)
+
+
+def _complex_sin(z: Any) -> Any:
+    return jax.lax.complex(jnp.sin(z.real) * _cosh(z.imag), jnp.cos(z.real) * _sinh(z.imag))
+
+
+def _complex_cos(z: Any) -> Any:
+    return jax.lax.complex(jnp.cos(z.real) * _cosh(z.imag), -jnp.sin(z.real) * _sinh(z.imag))
+
+
+def _hypot(x: Any, y: Any) -> Any:
+    """Where it is safe, the plain formula, which is exact for the sides of a right triangle."""
+    out = jnp.hypot(x, y)
+    plain = jnp.sqrt(x.astype(float) ** 2 + y.astype(float) ** 2).astype(x.dtype)
+    return _corrected(out, (out > 1e-30) & (out < 1e30), plain)
+
+
+def _product(status: Status, x: Any, axes: Any) -> Any:
+    return _in_range(status, x.prod(axes), (x == 0).any(axes))
+
+
+def _running_product(status: Status, x: Any, axis: int) -> Any:
+    return _in_range(status, x.cumprod(axis), (x == 0).cumsum(axis) > 0)
+
+
+def _in_range(status: Status, product: Any, has_zero: Any) -> Any:
+    """XLA multiplies in another order, in which a part may overflow or underflow."""
+    status.prefer(jnp.isfinite(product) & ((product != 0) | has_zero))
+    return product
 
 
 def _extreme(function: Callable[..., Any]) -> Rule:
@@ -130,10 +242,34 @@ def _in_double(function: Callable[..., Any]) -> Rule:
     return _while_finite(widened)
 
 
+def _raising(rule: Rule) -> Rule:
+    def checked(status: Status, *operands: Any) -> Any:
+        out = rule(status, *operands)
+        given = jnp.stack([jnp.isfinite(x).all() for x in operands])
+        status.require(jnp.isfinite(out).all() | ~given.all())
+        return out
+
+    return checked
+
+
+@jax.custom_jvp
+def _det(a: Any) -> Any:
+    """As NumPy has it. JAX's closed forms for small matrices lose digits to cancellation."""
+    sign, logarithm = jnp.linalg.slogdet(a)
+    return sign * jnp.exp(logarithm)
+
+
+_det.defjvp(lambda a, t: (_det(*a), jax.jvp(jnp.linalg.det, a, t)[1]))
+
+
+def _solve_triangular(a: Any, b: Any, lower: bool) -> Any:
+    stack = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    a, b = (jnp.broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
+    return jax.lax.linalg.triangular_solve(a, b, left_side=True, lower=lower)
+
+
 _EVERY_KIND: dict[str, Rule] = {
-    **_named(
-        _plain, "negative positive conjugate equal not_equal where real imag isnan add subtract"
-    ),
+    **_named(_plain, "equal not_equal where isnan add"),
     **_named(_plain, "logical_and logical_or logical_xor logical_not isinf isfinite copy"),
     "astype": _cast,
     "stop_gradient": _plain(jax.lax.stop_gradient),
@@ -145,8 +281,6 @@ _EVERY_KIND: dict[str, Rule] = {
     "slice": _take,
     "take": _take,
     "put": functools.partial(_write, False),
-    "any": _plain(lambda x, axes: x.any(axes)),
-    "all": _plain(lambda x, axes: x.all(axes)),
 }
 _NUMBERS: dict[str, Rule] = {
     "add_at": functools.partial(_write, True),
@@ -162,71 +296,117 @@ _ORDERED: dict[str, Rule] = {
     "argsort": _position(jnp.argsort),
 }
 _BITS = _named(_plain, "bitwise_and bitwise_or bitwise_xor invert")
-_PRODUCTS: dict[str, Callable[..., Any]] = {
-    "square": lambda x: x * x,
-    "matmul": jnp.matmul,
-    "prod": lambda x, axes: x.prod(axes, x.dtype),
-    "cumprod": lambda x, axis: x.cumprod(axis, x.dtype),
+_PRODUCTS: dict[str, Callable[..., Any]] = {"square": lambda x: x * x, "matmul": jnp.matmul}
+_SCALES: dict[str, Callable[..., Any]] = {
+    "scale": _scale,
+    "scale_either": _scale_either,
+    "divide_or_zero": lambda x, y: x / jnp.where(y == 0, np.inf, y),
 }
 _INEXACT: dict[str, Rule] = {
-    **{name: _in_double(getattr(jnp.linalg, name)) for name in ("inv", "solve", "det", "slogdet")},
-    "cholesky": _in_double(functools.partial(jnp.linalg.cholesky, symmetrize_input=False)),
+    "inv": _raising(_in_double(jnp.linalg.inv)),
+    "solve": _raising(_in_double(jnp.linalg.solve)),
+    "cholesky": _raising(_in_double(lambda a: jnp.linalg.cholesky(a, symmetrize_input=False))),
+    "det": _in_double(_det),
+    "slogdet": _in_double(jnp.linalg.slogdet),
+    "solve_triangular": _while_finite(_solve_triangular),
     "euclidean_norm": _while_finite(lambda x, axes: jnp.sqrt((x * x.conj()).real.sum(axes))),
-    **{name: _while_finite(getattr(jnp.fft, name)) for name in ("fft", "ifft", "rfft")},
-    "scale": _plain(_scale),
-    "scale_either": _plain(_scale_either),
+    "prod": _product,
+    "cumprod": _running_product,
 }
 _REAL = {
     **_EVERY_KIND,
     **_NUMBERS,
     **_ORDERED,
+    **_named(_plain, "negative positive subtract conjugate"),
     **{name: _plain(f) for name, f in _PRODUCTS.items()},
 }
 _INTEGERS = {
     **_REAL,
     **_BITS,
-    "sign": _plain(jnp.sign),
+    **_named(_plain, "sign left_shift right_shift"),
     "floor_divide": _by_nonzero(jnp.floor_divide),
     "remainder": _by_nonzero(jnp.remainder),
+    "power": _whole_power,
+    "prod": _plain(lambda x, axes: x.prod(axes, x.dtype)),
+    "cumprod": _plain(lambda x, axis: x.cumprod(axis, x.dtype)),
 }
-_BY_KIND: dict[str, dict[str, Rule]] = {
-    "b": {**_EVERY_KIND, **_ORDERED, **_BITS},
+BY_KIND: dict[str, dict[str, Rule]] = {
+    "b": {
+        **_EVERY_KIND,
+        **_ORDERED,
+        **_BITS,
+        "any": _plain(lambda x, axes: x.any(axes)),
+        "all": _plain(lambda x, axes: x.all(axes)),
+    },
     "i": _INTEGERS,
     "u": _INTEGERS,
     "f": {
         **_REAL,
         **_INEXACT,
-        **_named(_plain, "divide sqrt fabs floor ceil trunc rint copysign signbit fmax fmin"),
-        **_named(_plain, "exp expm1 log log1p log2 log10 sin cos tan tanh arctan arctan2"),
-        **_named(_while_finite, "power sinh cosh arcsin arccos arcsinh arccosh arctanh"),
-        **_named(_while_finite, "hypot logaddexp cbrt"),
+        **{name: _plain(f) for name, f in _SCALES.items()},
+        **_named(_plain, "divide sqrt fabs floor ceil trunc rint copysign signbit fmax fmin fmod"),
+        **_named(_plain, "exp expm1 log sin cos tan tanh arctan arctan2"),
+        **_named(_while_finite, "arccos arcsinh arccosh logaddexp"),
+        "log1p": _plain(_log1p),
+        "arcsin": _while_finite(_arcsin),
+        "arctanh": _while_finite(_arctanh),
+        "sinh": _while_finite(_sinh),
+        "cosh": _while_finite(_cosh),
+        "hypot": _while_finite(_hypot),
         **dict.fromkeys(("deg2rad", "radians"), _plain(lambda x: x * (math.pi / 180))),
         **dict.fromkeys(("rad2deg", "degrees"), _plain(lambda x: x * (180 / math.pi))),
+        "power": _power,
+        "exp2": _plain(lambda x: jnp.power(2.0, x)),
+        "log2": _whole_where_exact(jnp.log2, lambda n: jnp.power(2.0, n)),
+        "log10": _whole_where_exact(jnp.log10, lambda n: jnp.power(10.0, n)),
+        "cbrt": _whole_where_exact(jnp.cbrt, lambda n: n * n * n),
+        "remainder": _plain(_remainder),
+        "floor_divide": _plain(_floor_divide),
         "reciprocal": _plain(lambda x: 1 / x),
         "sign": _plain(lambda x: jnp.where(x == 0, 0, jnp.sign(x))),
         "squared_magnitude": _plain(lambda x: x * x),
         "complex": _plain(jax.lax.complex),
+        "rfft": _while_finite(jnp.fft.rfft),
+        "erf": _plain(lambda x: jax.lax.erf(x.astype(float))),
+        "expit": _plain(jax.lax.logistic),
     },
     "c": {
         **_EVERY_KIND,
         **_NUMBERS,
         **_INEXACT,
-        **{name: _while_finite(function) for name, function in _PRODUCTS.items()},
-        **_named(_while_finite, "multiply divide absolute exp sin cos"),
+        **{name: _while_finite(f) for name, f in (_PRODUCTS | _SCALES).items()},
+        **{name: _while_finite(getattr(jnp.fft, name)) for name in ("fft", "ifft", "irfft")},
+        **_named(_plain, "negative positive subtract conjugate real imag"),
+        **_named(_while_finite, "multiply divide exp"),
+        "absolute": _while_finite(lambda z: _hypot(z.real, z.imag)),
+        "sin": _while_finite(_complex_sin),
+        "cos": _while_finite(_complex_cos),
         "squared_magnitude": _while_finite(lambda x: jnp.abs(x) ** 2),
     },
 }
 
 
-def rule_for(node: Node) -> Rule | None:
-    values = (*node.operands, *node.results)
+def _is_portable(x: Any) -> bool:
     # XLA keeps more precision between float16 ops than NumPy, and rejects most empty operands.
-    if any(x.dtype == np.float16 or 0 in x.shape for x in values):
+    return x.dtype.char in "?bBhHiIlLqQfdFD" and 0 not in x.shape
+
+
+def entry_of(node: Node) -> tuple[str, str] | None:
+    """The dtype kind and the name under which ``BY_KIND`` has the node's rule."""
+    if not node.operands or not all(map(_is_portable, (*node.operands, *node.results))):
         return None
     name, first = node.op.name, node.operands[node.op.name == "where"]
     is_indexed = name in ("take", "put", "add_at", "where")
     if not is_indexed and any(x.dtype != first.dtype for x in node.operands):
         return None
-    if name == "power" and type(node.operands[1]) is not Var and np.all(node.operands[1] == 0.5):
-        return None  # NumPy takes a square root, which differs at minus zero
-    return _BY_KIND[first.dtype.kind].get(name)
+    return (first.dtype.kind, name) if name in BY_KIND[first.dtype.kind] else None
+
+
+def rule_for(node: Node) -> Rule | None:
+    if (entry := entry_of(node)) is None:
+        return None
+    kind, name = entry
+    exponent = node.operands[-1]
+    if name == "power" and type(exponent) is not Var and not exponent.shape and exponent == 2:
+        return _plain(lambda x, two: x * x)  # as NumPy does, so that x**2 - x*x is zero
+    return BY_KIND[kind][name]

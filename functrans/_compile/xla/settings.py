@@ -12,7 +12,12 @@ import numpy as np
 
 # By default XLA rewrites expressions as if they were of real numbers, and fuses multiply and add.
 _EXACT = {"xla_disable_hlo_passes": "algsimp"}
-_EXACT_ON_CPU = {"xla_backend_optimization_level": 0, "xla_cpu_experimental_ynn_fusion_type": ""}
+_EXACT_ON_CPU = {
+    "xla_backend_optimization_level": 0,
+    "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_enable_fast_math": False,  # whatever XLA_FLAGS says
+    "xla_cpu_enable_fast_min_max": False,
+}
 
 _process = os.getpid()
 
@@ -34,6 +39,9 @@ def scope() -> Iterator[None]:
         jax.debug_nans(False),
         jax.debug_infs(False),
         jax.disable_jit(False),
+        jax.no_tracing(False),
+        jax.core.eval_context(),  # or inside a jax.jit our calls would join its trace
+        contextlib.nullcontext() if jax.sharding.get_abstract_mesh().empty else jax.set_mesh(None),
     ):
         yield
 
