@@ -9,7 +9,8 @@ import numpy as np
 
 from functrans._array.array import IMAG, SCALAR, WEAK, Array, byte_strides, cell_of, layout_of
 from functrans._array.cell import PickedCell, note_layout_mattered
-from functrans._array.layout import layout_of_ndarray, shadow
+from functrans._array.layout import dense, layout_of_ndarray, shadow
+from functrans._array.operands import is_device_array
 from functrans._array.registry import implements
 from functrans._core.dispatch import Tensor, decide
 from functrans._core.errors import ArgumentError
@@ -24,7 +25,7 @@ class AliasInfo:
     """Where an array lies. Arrays can overlap only if their ``storage_id`` is the same.
 
     ``offset`` and ``strides`` are in bytes. ``has_storage`` is False for an array that has no
-    data, as under ``make_fx`` and ``jit``.
+    data, as under ``make_fx`` and ``jit``, and for one that lies on a JAX device.
     """
 
     storage_id: int
@@ -65,6 +66,9 @@ def placement(x: Array | NDArray) -> AliasInfo:
 
 def alias_info(x: Array | NDArray) -> AliasInfo:
     """Which storage an ndarray or a traced array lies in, and where."""
+    if is_device_array(x):
+        strides = tuple(step * x.itemsize for step in dense(x.shape).strides)
+        return AliasInfo(id(x), 0, x.shape, strides, writeable=False, has_storage=False)
     if not isinstance(x, Array | np.ndarray):
         raise ArgumentError(
             f"alias_info was given a {type(x).__name__}, which has no place in memory to describe.",

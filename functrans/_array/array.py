@@ -148,11 +148,11 @@ class Array:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         # Code that asks isinstance or np.isscalar must take the branch that it takes untraced.
+        if _is_foreign_operator(sys._getframe().f_back):
+            return Array
         if self._kind is WEAK:
             return PYTHON_TYPES[self.dtype.kind]
-        if self._kind is SCALAR:
-            return self.dtype.type
-        return Array if _is_sparse_product(sys._getframe().f_back) else np.ndarray
+        return self.dtype.type if self._kind is SCALAR else np.ndarray
 
     @property
     def __len__(self) -> Callable[[], int]:
@@ -223,7 +223,7 @@ class Array:
         return complex(_untraced(self, "complex(), cmath or a plain NumPy array"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
-        if _is_sparse_product(sys._getframe().f_back):
+        if _is_foreign_operator(sys._getframe().f_back):
             return np.array(None)
         plain = np.empty(self.shape, self.dtype) if self.ndim < 2 else allocate(self)
         plain[...] = _untraced(self, "a plain NumPy array")
@@ -455,9 +455,15 @@ def shown(array: Array) -> Value | None:
     return value
 
 
-def _is_sparse_product(caller: FrameType | None) -> bool:
-    """SciPy leaves ``sparse @ x`` to us only if x is no ndarray, and converts to an object."""
-    return caller is not None and caller.f_code.co_name == "_matmul_dispatch"
+def _is_foreign_operator(caller: FrameType | None) -> bool:
+    """SciPy leaves ``sparse @ x`` to us, and JAX ``array * x``, only if x is no ndarray."""
+    if caller is None:
+        return False
+    name = caller.f_code.co_name
+    return name == "_matmul_dispatch" or (
+        name.startswith(("_operator_", "deferring_binary_op"))
+        and caller.f_globals.get("__name__", "").startswith("jax.")
+    )
 
 
 def _is_formatting(caller: FrameType | None) -> bool:

@@ -23,7 +23,7 @@ from functrans._ops.pointwise import convert
 from functrans._ops.reductions import any_true
 from functrans._transforms.batching import BatchedTensor
 from functrans._transforms.boundary import Boundary, Exit, is_array, is_numeric, kind_of
-from functrans._transforms.devices import entry_point
+from functrans._transforms.devices import entry_point, fetched
 from functrans._transforms.transformed import Transformed
 
 _CARRY = "the carry after a step of {} and before it"
@@ -37,7 +37,7 @@ def _truth(name: str, predicate: Any) -> Value:
             f"the predicate of {name} is {what}, not a scalar.",
             "Reduce it with np.any or np.all, or use np.where to choose elementwise.",
         )
-    return convert(value, np.dtype(bool))
+    return convert(fetched(value), np.dtype(bool))
 
 
 def _types(tree: Any) -> Any:
@@ -192,7 +192,10 @@ def _scan_directly(step: Callable[[Any, Any], Any], carry: Any, xs: Any, order: 
 
 def _in_any_example(holds: Value) -> bool:
     while isinstance(holds, Tensor):
-        holds = any_true(holds.value, axes=(0,)) if type(holds) is BatchedTensor else holds.value
+        if type(holds) is BatchedTensor:
+            holds = any_true(holds.value, axes=(0,))
+        else:
+            holds = holds.decide("whether while_loop goes on")
     return bool(holds)
 
 

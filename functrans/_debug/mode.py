@@ -17,6 +17,7 @@ from functrans._debug.nans import has_nan
 from functrans._graph import verifier
 from functrans._graph.program import Program
 from functrans._ops.shapes import copy
+from functrans._transforms.devices import on_host
 
 # Set during an Array operation or a derivative rule, whose steps are judged only as a whole.
 _within: contextvars.ContextVar[bool] = contextvars.ContextVar("functrans step", default=False)
@@ -135,7 +136,7 @@ class Checker:
             if is_clean:
                 self._refuse_nan((out, args, kwargs), twins.name_of(numpys))
             if "layout" in self._names and out is not NotImplemented:
-                twins.compare_with_numpy(numpys, args, kwargs, out)
+                twins.compare_with_numpy(numpys, *on_host((args, kwargs)), out)
                 self._passed()
         except InvariantError as error:
             add_nests(error, args)

@@ -49,6 +49,7 @@ from functrans._core.errors import (
 )
 from functrans._core.snapshot import is_frozen
 from functrans._core.spec import NDArray, Shape, Spec, Value
+from functrans._transforms.devices import fetched
 
 
 def is_array(leaf: Any) -> bool:
@@ -317,6 +318,7 @@ class Exit:
         return self(value, ARRAY, entry_layout(leaf).order if value.ndim > 1 else None)
 
     def write_back(self, leaves: Sequence[Any], writes: Mapping[int, Value]) -> None:
+        writes = {p: x if type(leaves[p]) is Array else fetched(x) for p, x in writes.items()}
         # One argument's new value may be a view of another's old one, so detach them all first.
         values = [
             value if isinstance(value, Tensor) or not value.shape else self._detach(value)

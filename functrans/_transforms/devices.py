@@ -42,6 +42,8 @@ class _DeviceLevel(Level):
 
 
 DEVICE = _DeviceLevel()
+# Some calls, such as an eager loop, enter no level but make further calls with what they admitted.
+_will_release = contextvars.ContextVar("functrans releases devices", default=False)
 
 
 class DeviceTensor(Tensor):
@@ -68,6 +70,27 @@ class DeviceTensor(Tensor):
         return f"DeviceTensor({describe(self)})"
 
 
+def fetched(value: Value) -> Value:
+    """A value on the host if it lay on a device, and otherwise as it is."""
+    return _runtime().to_host(value.array)[()] if type(value) is DeviceTensor else value
+
+
+def on_host(tree: Any) -> Any:
+    """The tree, with an ndarray for each ``jax.Array``."""
+    if not _has_device(tree, None):
+        return tree
+    return pytree.map_leaves(
+        lambda x: np.array(fetched(read(_admitted(x)))) if is_device_array(x) else x, tree
+    )
+
+
+def is_on_device(leaves: Sequence[Any]) -> bool:
+    """Whether any of these was admitted as a ``jax.Array``."""
+    return DEVICE.is_used and any(
+        type(x) is Array and type(read(x)) is DeviceTensor for x in leaves
+    )
+
+
 def _refuse_write() -> NoReturn:
     raise SharedWriteError(
         "the function wrote to an argument that is a jax.Array, which is immutable.",
@@ -82,6 +105,10 @@ def _admitted(leaf: Any) -> Any:
         raise UnsupportedError(
             "a transform of functrans was called inside one of JAX.",
             "Capture the function with make_fx, and give JAX the graph's to_jax().",
+        )
+    if not isinstance(leaf.dtype, np.dtype):
+        raise UnsupportedError(
+            f"dtype {leaf.dtype} cannot be traced.", "Draw the numbers outside, and pass them in."
         )
     DEVICE.is_used = True
     array = Array(DeviceTensor(leaf))
@@ -105,20 +132,27 @@ def involves_devices(args: Any, kwargs: Any) -> bool:
     return (DEVICE.is_used and not inside_transform()) or _has_device(args, kwargs)
 
 
-def call_with_devices(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    has_device = _has_device(args, kwargs)
+def call_with_devices(
+    function: Callable[..., Any], args: Any, kwargs: Any, on_device: bool = False
+) -> Any:
+    """It must be run in a copy of the context."""
+    has_device = on_device or _has_device(args, kwargs)
+    is_nested = _will_release.get()
     if has_device:
         args, kwargs = pytree.map_leaves(_admitted, (args, kwargs))
+        _will_release.set(True)
     out = function(*args, **kwargs)
-    if not DEVICE.is_used or inside_transform():
+    if not DEVICE.is_used or is_nested or inside_transform():
         return out
     if has_device or Array in map(type, pytree.leaves(out)):
         return pytree.map_leaves(lambda leaf: _released(leaf, has_device), out)
     return out
 
 
-def entry_point(function: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """A way into the library, which may be given ``jax.Array`` leaves.
+def entry_point(
+    function: Callable[Parameters, Result], on_device: bool = False
+) -> Callable[Parameters, Result]:
+    """A way into the library, which may be given ``jax.Array`` leaves, or with ``on_device`` was.
 
     Each call runs in a copy of the context, so that no level or ``errstate`` can outlive it. A
     ``with`` block cannot promise that: a signal may land just as its ``__exit__`` begins.
@@ -126,6 +160,7 @@ def entry_point(function: Callable[Parameters, Result]) -> Callable[Parameters, 
 
     @functools.wraps(function)
     def run(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
-        return contextvars.copy_context().run(call_with_devices, function, args, kwargs)  # type: ignore[no-any-return]
+        context = contextvars.copy_context()
+        return context.run(call_with_devices, function, args, kwargs, on_device)  # type: ignore[no-any-return]
 
     return run

@@ -8,7 +8,7 @@ from functrans._core.errors import OutputError
 from functrans._core.spec import Value, describe, filled
 from functrans._transforms.boundary import Boundary, Exit
 from functrans._transforms.derivatives import Argnums, Variables, evaluate, seed_values
-from functrans._transforms.devices import entry_point
+from functrans._transforms.devices import entry_point, is_on_device
 from functrans._transforms.tape import GradLevel, GradTensor
 from functrans._transforms.transformed import Transformed, require_function
 
@@ -91,11 +91,11 @@ def vjp(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[An
     recording = Recording("vjp", f, primals, {}, range(len(primals)), has_aux)
     call = recording.call
 
-    @entry_point
     def pullback(cotangents: Any) -> Any:
         seeds = seed_values(cotangents, call.structure, call.values, "cotangent")
         return recording.gradients(Exit([]), recording.pull_back(seeds))
 
     leave = Exit(call.boundary.leaves, copy_all=True)  # the tape may hold any of these
     out, aux = call.outputs(leave), call.finish(leave)
-    return (out, pullback, aux) if has_aux else (out, pullback)
+    pull = entry_point(pullback, is_on_device(call.boundary.leaves))
+    return (out, pull, aux) if has_aux else (out, pull)

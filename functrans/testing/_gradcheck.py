@@ -13,6 +13,7 @@ from functrans._core import pytree
 from functrans._core.errors import ArgumentError, GradcheckError, OutputError
 from functrans._core.spec import NDArray
 from functrans._transforms.boundary import is_array, is_numeric
+from functrans._transforms.devices import on_host
 from functrans._transforms.forward import jvp
 from functrans._transforms.functionalize import functionalize
 from functrans._transforms.reverse import vjp
@@ -110,7 +111,7 @@ def _prepare(f: Callable[..., Any], inputs: Any) -> tuple[Any, _Coordinates, _Co
             f"the inputs of a gradient check are a {type(inputs).__name__}, not a tuple.",
             "Give one item per argument, as in (x,).",
         )
-    xs = _Coordinates(inputs, "inputs")
+    xs = _Coordinates(on_host(inputs), "inputs")
     if not xs.vector.size:
         raise ArgumentError(
             "a gradient check has no floating-point input, so it could not fail.",
@@ -118,7 +119,7 @@ def _prepare(f: Callable[..., Any], inputs: Any) -> tuple[Any, _Coordinates, _Co
         )
 
     def call(values: Sequence[Any]) -> Any:
-        return functionalize(f, write_back=False)(*xs.fill(values))
+        return on_host(functionalize(f, write_back=False)(*xs.fill(values)))
 
     ys = _Coordinates(call(xs.unpack(xs.vector)), "output")
     if not ys.vector.size:

@@ -13,6 +13,7 @@ from functrans._custom.custom_op import CustomOp
 from functrans._debug.mode import debug_mode
 from functrans._graph.graph import make_fx
 from functrans._transforms.boundary import is_array, is_numeric
+from functrans._transforms.devices import on_host
 from functrans._transforms.functionalize import functionalize
 from functrans._transforms.vmap import vmap
 from functrans.testing._gradcheck import gradcheck, gradgradcheck
@@ -95,6 +96,7 @@ def opcheck(
         raise ArgumentError(
             "opcheck takes a tuple of arguments, and an order up to 2.", "Write opcheck(op, (x,))."
         )
+    args = on_host(args)
     if order is None:
         has_rules = not isinstance(op, CustomOp) or op.is_differentiable
         order = 2 if has_rules and any(map(_can_vary, pytree.leaves(args))) else 0

@@ -5,7 +5,7 @@ from typing import Any
 
 from functrans._compile.executable import Executable, call, with_entry
 from functrans._compile.xla import settings
-from functrans._compile.xla.placement import to_device, to_host
+from functrans._compile.xla.placement import as_results, to_device, to_host
 from functrans._core.dispatch import Op
 from functrans._core.errors import UnsupportedError
 from functrans._core.spec import Value, spec_of
@@ -45,5 +45,6 @@ def run_op(op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
     if op is check:
         return op(*map(to_host, arrays), **params)
     executable = params["executable"] if op is call else _executable_of(op, operands, params)
-    outputs = [DeviceTensor(to_device(x)) for x in executable.run_on_device(arrays, to_host)]
+    results = as_results(executable.run_on_device(arrays, to_host), arrays)
+    outputs = list(map(DeviceTensor, results))
     return tuple(outputs) if op.multiple else outputs[0]
