@@ -63,6 +63,14 @@ def _register_dataclass(cls: type) -> None:
             )
 
 
+def unflattener(cls: type) -> Any:
+    """How to build an instance of a dataclass or a registered class. None for any other."""
+    if dataclasses.is_dataclass(cls):
+        _register_dataclass(cls)
+    entry = optree.register_pytree_node.get(cls, namespace=_NAMESPACE)
+    return entry.unflatten_func if entry and entry.kind == optree.PyTreeKind.CUSTOM else None
+
+
 def flatten(tree: Any) -> tuple[list[Any], TreeDef]:
     """The leaves of a pytree, in order, and its structure."""
     while True:

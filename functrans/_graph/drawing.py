@@ -88,7 +88,7 @@ def is_drawable(program: Program) -> bool:
 def svg(source: str) -> str | None:
     """The picture, or None without the ``graphviz`` package and a working ``dot`` program."""
     try:
-        import graphviz  # type: ignore[import-untyped, import-not-found, unused-ignore]
+        import graphviz
     except ImportError:
         return None
     try:

@@ -4,7 +4,6 @@ A class is stored by name, and looked up only among the modules that are importe
 """
 
 import collections
-import dataclasses
 import enum
 import sys
 from collections.abc import Callable, Iterator, Sequence
@@ -129,15 +128,6 @@ def read_static(found: Json) -> Any:
     raise Malformed("a static value is of no known kind")
 
 
-def _unflattener(cls: type) -> Any:
-    """How to build an instance of a dataclass or a registered class. None for any other."""
-    entry = optree.register_pytree_node.get(cls, namespace=pytree._NAMESPACE)
-    if entry is None and dataclasses.is_dataclass(cls):
-        pytree._register_dataclass(cls)
-        return _unflattener(cls)
-    return entry.unflatten_func if entry and entry.kind == optree.PyTreeKind.CUSTOM else None
-
-
 def write_structure(structure: pytree.TreeDef) -> Json:
     def container(cls: Any, static: Any, parts: Sequence[Json]) -> Json:
         children = list(parts)
@@ -148,7 +138,7 @@ def write_structure(structure: pytree.TreeDef) -> Json:
         if cls in _MAPPINGS.values():
             keys = list(map(write_static, static))
             return {name_in(_MAPPINGS, cls): {"keys": keys, "children": children}}
-        if _unflattener(cls) is not None:
+        if pytree.unflattener(cls) is not None:
             body = {"class": _write_class(cls), "static": write_static(static)}
             return {"object": body | {"children": children}}
         if optree.is_namedtuple_class(cls):
@@ -191,6 +181,6 @@ def _build(found: Json, leaves: Iterator[Any]) -> Any:
             return tuple.__new__(cls, built(children))
         case "object", body:
             name, static, children = record(body, "class", "static", "children")
-            cls = _read_class(name, _unflattener, "a dataclass or a registered container")
-            return _unflattener(cls)(read_static(static), built(children))
+            cls = _read_class(name, pytree.unflattener, "a dataclass or a registered container")
+            return pytree.unflattener(cls)(read_static(static), built(children))
     raise Malformed("a container is of no known kind")
