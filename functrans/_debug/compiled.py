@@ -2,7 +2,7 @@
 
 The two may round differently, and a program may magnify that without limit. So where they differ,
 the program runs again with rounding noise, and the difference must be like what the noise causes.
-One more run flushes subnormal numbers to zero, as XLA does.
+One more run does as XLA does: it flushes subnormals, and its long sums do not drift.
 """
 
 import functools
@@ -65,7 +65,11 @@ def _flushing_step(node: Node, values: dict[Var, Value]) -> None:
     if node.programs:
         node = node._replace(params={k: _flushing(x) for k, x in node.params.items()})
     operands = (flushed(values[x] if type(x) is Var else x) for x in node.operands)
-    node._replace(operands=tuple(operands)).run(values)
+    if node.op.name in ("sum", "cumsum") and is_inexact(out := node.results[0]):
+        wide = next(operands).astype(np.promote_types(out.dtype, np.longdouble))
+        values[out] = node.op.kernel(wide, **node.params).astype(out.dtype)
+    else:
+        node._replace(operands=tuple(operands)).run(values)
     values.update({x: flushed(values[x]) for x in node.results})
 
 

@@ -118,6 +118,17 @@ def test_pointwise_ops_agree_at_special_and_ordinary_values(name):
     check_rows(op, UFUNCS.get(name, op.kernel), cases, ulps=ulps, either_zero=either_zero)
 
 
+@pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide", "maximum"])
+def test_no_constant_operand_is_simplified_away(name, never_falls_back):
+    def f(x):
+        pairs = [pair for c in (0.0, -0.0, 1.0, -1.0, np.inf, np.nan) for pair in ((x, c), (c, x))]
+        return [*(UFUNCS[name](*pair) for pair in pairs), UFUNCS[name](x, x)]
+
+    x = np.array([0.0, -0.0, 0.1, -3, np.inf, -np.inf, np.nan])
+    for got, want in zip(ft.jit(f, backend="xla")(x), f(x), strict=True):
+        assert_agrees(got, want, [x], either_zero=name in EITHER_ZERO)
+
+
 ALONG_ROWS = ["max", "min", "argmax", "argmin", "argsort", "any", "all"]
 ALONG_ROWS += ["sum", "prod", "cumsum", "cumprod"]
 

@@ -29,8 +29,9 @@ def _flat_function(program: Program) -> Callable[[Sequence[Any]], list[Any]]:
     """A function from flat inputs to flat outputs."""
     for node in _every_node(program):
         if node.op is ruled or unlowered(node) is node:
+            given = ", ".join(map(describe, node.operands))
             raise UnsupportedError(
-                f"the op {node.op} on {node.operands[0].dtype} has no counterpart in JAX.",
+                f"the op {node.op} on ({given}) has no counterpart in JAX.",
                 'Use other functions there, or jit(backend="xla"), which mixes in NumPy.',
                 node.line,
             )

@@ -126,6 +126,13 @@ def _whole_where_exact(function: Callable[..., Any], inverse: Callable[..., Any]
     return rule
 
 
+def _add_zero(x: Any, y: Any) -> Any:
+    """Whatever the options, XLA drops a constant zero, although -0 + 0 is 0."""
+    if x.dtype.kind == "c":
+        return jax.lax.complex(_add_zero(x.real, y.real), _add_zero(x.imag, y.imag))
+    return _corrected(x + y, (x == 0) & (y == 0) & (jnp.signbit(x) != jnp.signbit(y)), 0.0)
+
+
 def _log1p(x: Any) -> Any:
     """XLA's loses six bits near -0.4."""
     near = 1 + x
@@ -346,7 +353,7 @@ BY_KIND: dict[str, dict[str, Rule]] = {
         **{name: _plain(f) for name, f in _SCALES.items()},
         **_named(_plain, "divide sqrt fabs floor ceil trunc rint copysign signbit fmax fmin fmod"),
         **_named(_plain, "exp expm1 log sin cos tan tanh arctan arctan2"),
-        **_named(_while_finite, "arccos arcsinh arccosh logaddexp"),
+        **_named(_while_finite, "arccos arcsinh arccosh logaddexp cbrt"),
         "log1p": _plain(_log1p),
         "arcsin": _while_finite(_arcsin),
         "arctanh": _while_finite(_arctanh),
@@ -359,7 +366,6 @@ BY_KIND: dict[str, dict[str, Rule]] = {
         "exp2": _plain(lambda x: jnp.power(2.0, x)),
         "log2": _whole_where_exact(jnp.log2, lambda n: jnp.power(2.0, n)),
         "log10": _whole_where_exact(jnp.log10, lambda n: jnp.power(10.0, n)),
-        "cbrt": _whole_where_exact(jnp.cbrt, lambda n: n * n * n),
         "remainder": _plain(_remainder),
         "floor_divide": _plain(_floor_divide),
         "reciprocal": _plain(lambda x: 1 / x),
@@ -409,4 +415,7 @@ def rule_for(node: Node) -> Rule | None:
     exponent = node.operands[-1]
     if name == "power" and type(exponent) is not Var and not exponent.shape and exponent == 2:
         return _plain(lambda x, two: x * x)  # as NumPy does, so that x**2 - x*x is zero
+    is_sum = kind in "fc" and name in ("add", "subtract")
+    if is_sum and any(type(x) is not Var and not np.any(x) for x in node.operands):
+        return _plain(lambda x, y: _add_zero(x, y if name == "add" else -y))
     return BY_KIND[kind][name]
