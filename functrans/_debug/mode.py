@@ -136,7 +136,7 @@ class Checker:
             if is_clean:
                 self._refuse_nan((out, args, kwargs), twins.name_of(numpys))
             if "layout" in self._names and out is not NotImplemented:
-                twins.compare_with_numpy(numpys, *on_host((args, kwargs)), out)
+                twins.compare_with_numpy(numpys, on_host(args), on_host(kwargs), out)
                 self._passed()
         except InvariantError as error:
             add_nests(error, args)

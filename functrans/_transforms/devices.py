@@ -6,6 +6,7 @@ They become Arrays where a call enters the library, and ``jax.Array`` again wher
 import contextvars
 import functools
 import importlib
+import operator
 import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn, ParamSpec, TypeVar
@@ -16,7 +17,7 @@ from functrans._array.array import Array, cell_of, read
 from functrans._array.operands import is_device_array, supported
 from functrans._core import pytree
 from functrans._core.dispatch import Level, Op, Tensor, inside_transform
-from functrans._core.errors import SharedWriteError, UnsupportedError
+from functrans._core.errors import CapturedStateError, SharedWriteError, UnsupportedError
 from functrans._core.spec import Value, describe
 
 Parameters = ParamSpec("Parameters")
@@ -132,6 +133,28 @@ def involves_devices(args: Any, kwargs: Any) -> bool:
     return (DEVICE.is_used and not inside_transform()) or _has_device(args, kwargs)
 
 
+def _call_admitted(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    copies: list[Any] = []
+
+    def admit(argument: Any) -> Any:
+        if not _has_device(argument, None):
+            return argument  # the caller's own, so that it sees any change
+        copies.append(pytree.map_leaves(_admitted, argument))
+        return copies[-1]
+
+    args, kwargs = list(map(admit, args)), {name: admit(x) for name, x in kwargs.items()}
+    leaves, structure = pytree.flatten(copies)
+    out = function(*args, **kwargs)
+    now = pytree.flatten(copies)
+    if now[1] != structure or not all(map(operator.is_, now[0], leaves)):
+        raise CapturedStateError(
+            "the function changed an item or attribute of an argument that holds a jax.Array, "
+            "but it was passed a copy, so the caller would not see it.",
+            "Build and return a new container.",
+        )
+    return out
+
+
 def call_with_devices(
     function: Callable[..., Any], args: Any, kwargs: Any, on_device: bool = False
 ) -> Any:
@@ -139,9 +162,8 @@ def call_with_devices(
     has_device = on_device or _has_device(args, kwargs)
     is_nested = _will_release.get()
     if has_device:
-        args, kwargs = pytree.map_leaves(_admitted, (args, kwargs))
         _will_release.set(True)
-    out = function(*args, **kwargs)
+    out = _call_admitted(function, args, kwargs) if has_device else function(*args, **kwargs)
     if not DEVICE.is_used or is_nested or inside_transform():
         return out
     if has_device or Array in map(type, pytree.leaves(out)):

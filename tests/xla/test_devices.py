@@ -281,6 +281,27 @@ def test_a_write_that_does_not_land_is_allowed(stage):
     same(x, X)
 
 
+def test_a_change_to_a_container_is_seen_or_refused():
+    def logged(x, log):
+        log.append("called")
+        return loss(x)
+
+    def rebinds(state):
+        state["x"] = 2 * state["x"]
+
+    log = []
+    same(ft.grad(logged)(device(X), log), SLOPE)
+    assert log == ["called"]
+    with pytest.raises(ft.CapturedStateError):
+        ft.plain_numpy(rebinds)({"x": device(X)})
+
+
+def test_a_forked_process_is_refused(monkeypatch):
+    monkeypatch.setattr("functrans._compile.xla.settings.is_forked", lambda: True)
+    with pytest.raises(ft.UnsupportedError, match="spawn"):
+        ft.grad(loss)(device(X))
+
+
 def test_auto_picks_xla_for_a_jax_array_alone():
     compiled = ft.jit(waves)
     assert compiled.explain(device(X)).startswith("xla backend")

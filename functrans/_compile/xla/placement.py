@@ -130,7 +130,7 @@ def require_agreement(
     program_digest: bytes, arguments: Sequence[Any], what: str = "replicated arguments"
 ) -> None:
     """XLA takes it on trust that all processes run one program on the same replicated values."""
-    layouts, replicated, split = [], [], []
+    layouts, replicated, split = [], list[Any](), list[Any]()
     for x in arguments:
         if spans_processes(x):
             if len({d.process_index for d in x.sharding.device_set}) < jax.process_count():
