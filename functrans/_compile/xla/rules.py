@@ -372,6 +372,8 @@ BY_KIND: dict[str, dict[str, Rule]] = {
         "sign": _plain(lambda x: jnp.where(x == 0, 0, jnp.sign(x))),
         "squared_magnitude": _plain(lambda x: x * x),
         "complex": _plain(jax.lax.complex),
+        "share_ties": _plain(lambda ordered: ordered),
+        "apex": _plain(lambda x, axes: jnp.zeros_like(x.sum(axes))),
         "rfft": _while_finite(jnp.fft.rfft),
         "erf": _plain(lambda x: jax.lax.erf(x.astype(float))),
         "expit": _plain(jax.lax.logistic),
