@@ -135,8 +135,8 @@ class Checker:
             out = ours(*args, **kwargs)
             if is_clean:
                 self._refuse_nan((out, args, kwargs), twins.name_of(numpys))
-            if "layout" in self._names and out is not NotImplemented:
-                twins.compare_with_numpy(numpys, on_host(args), on_host(kwargs), out)
+            is_due = "layout" in self._names and out is not NotImplemented
+            if is_due and twins.compare_with_numpy(numpys, on_host(args), on_host(kwargs), out):
                 self._passed()
         except InvariantError as error:
             add_nests(error, args)

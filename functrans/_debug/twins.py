@@ -4,6 +4,7 @@ A twin has an operand's layout, in memory of its own. It holds the operand's val
 are any, and otherwise stand-ins, so an operand needs no storage to be checked.
 """
 
+import math
 import types
 from collections.abc import Callable
 from typing import Any
@@ -21,6 +22,9 @@ from functrans._core.quiet import quietly
 from functrans._core.snapshot import address
 from functrans._core.spec import NDArray, Value
 from functrans._debug.failure import broken
+
+# A Spec can describe an array that no memory would hold.
+MAX_STAND_IN = 2**26
 
 
 def _contents(value: Value) -> Value:
@@ -129,13 +133,29 @@ def _is_callback(x: Any) -> bool:
     return callable(x) and not isinstance(x, type | np.ufunc | np.poly1d)
 
 
+def _needs_huge_stand_in(tree: Any) -> bool:
+    def is_huge(x: Any) -> bool:
+        if type(x) is not Array:
+            return False
+        cell = _root(x)
+        value = cell.value if cell else x._value
+        return max(x.size, math.prod(value.shape)) > MAX_STAND_IN and example(value) is None
+
+    found: list[bool] = []
+    map_nested(lambda x: found.append(is_huge(x)), tree)
+    return any(found)
+
+
 def name_of(function: Any) -> str:
     return str(getattr(function, "__name__", function))
 
 
-def compare_with_numpy(function: Callable[..., Any], args: Any, kwargs: Any, ours: Any) -> None:
+def compare_with_numpy(function: Callable[..., Any], args: Any, kwargs: Any, ours: Any) -> bool:
+    """Raises if ``ours`` differs from NumPy's result, and says whether they could be compared."""
     if any(map(_is_callback, (*args, *kwargs.values()))):
-        return  # the user's code must not run twice
+        return False  # the user's code must not run twice
+    if _needs_huge_stand_in((args, dict(kwargs), ours)):
+        return False
     twins = Twins()
     name = name_of(function)
     with quietly():
@@ -145,8 +165,9 @@ def compare_with_numpy(function: Callable[..., Any], args: Any, kwargs: Any, our
         try:
             theirs = function(*args, **kwargs)
         except (ArithmeticError, IndexError, ValueError):
-            return  # the twins' values, which may be stand-ins, do not suit the operation
+            return False  # the twins' values, which may be stand-ins, do not suit the operation
     for fact, (mine, numpys) in twins.differences(ours, theirs).items():
         raise broken(
             "layout", f"in the result of {name}, {fact} is {mine}, but NumPy's is {numpys}"
         )
+    return True

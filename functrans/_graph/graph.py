@@ -51,8 +51,6 @@ def node_limit(max_nodes: Any) -> int:
 
 def is_input(leaf: Any) -> bool:
     """Whether a leaf is traced. Anything else, a flag or a huge integer included, is static."""
-    if type(leaf) is int:
-        return -(2**63) <= leaf < 2**63
     return type(leaf) is Spec or (type(leaf) is not bool and is_numeric(leaf))
 
 

@@ -60,6 +60,8 @@ def is_array(leaf: Any) -> bool:
 
 
 def is_numeric(leaf: Any) -> bool:
+    if type(leaf) is int:  # a larger one fits no array
+        return -(2**63) <= leaf < 2**63
     return (
         type(leaf) in (Array, bool, *NUMBERS)
         or isinstance(leaf, np.number | np.bool_)

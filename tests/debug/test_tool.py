@@ -113,3 +113,10 @@ def test_it_is_per_thread_nests_and_changes_nothing():
             assert_array_equal(ft.grad(f)(x), want)
     assert outer.checks == inner.checks > 0
     assert x.flags.writeable
+
+
+def test_specs_too_large_for_memory_can_be_checked():
+    with ft.debug_mode() as mode:
+        graph = ft.make_fx(lambda v: np.outer(v, v).T[0, :2])(ft.Spec(10**6, float))
+    assert mode.checks > 0
+    assert graph.nodes[-1].shape == (2,)

@@ -101,3 +101,9 @@ def test_view_follows_the_strides_of_each_argument():
     graph = ft.make_fx(lambda x: x[1:, ::2].T)(ft.Spec((3, 4), float))
     for x in (rand(3, 4), rand(4, 3).T, rand(6, 4)[::-2]):
         assert graph(x).__array_interface__ == x[1:, ::2].T.__array_interface__
+
+
+def test_an_integer_that_fits_no_array_is_returned_as_it_is():
+    graph = ft.make_fx(lambda x, n: (x + 1, n * 2))(1.0, 2**80)
+    assert graph(2.0, 2**80) == (3.0, 2**81)
+    assert str(2**81) in str(graph)

@@ -11,9 +11,9 @@ def samples():
             reference="np.sin(x) * y if y > z else x * x * (1 + 0 * y)",
         )
         yield Sample(
-            "ft.scan(lambda c, r: (np.sin(c * r), c + y[0]), y[-1], x, reverse=True)",
+            "ft.scan(lambda c, r: (c * np.sin(r), c + y[0]), y[-1], x, reverse=True)",
             *(x, x),
-            reference="c = y[-1]; s = [(c + y[0], c := np.sin(c * r))[0] for r in x[::-1]]; "
+            reference="c = y[-1]; s = [(c + y[0], c := c * np.sin(r))[0] for r in x[::-1]]; "
             "c, np.array(s[::-1])",
         )
         yield Sample("ft.checkpoint(lambda a: np.exp(a) * y)(x)", x, x, reference="np.exp(x) * y")
