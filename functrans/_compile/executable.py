@@ -70,14 +70,14 @@ class Executable:
 
     def run(self, *arguments: Value) -> tuple[Value, ...]:
         """The outputs, each a new array in C order."""
-        optimised, backend = self._prepare(self._chosen(on_device=False))
+        optimised, backend = self._prepare(name := self._chosen(on_device=False))
         outputs = None
         if backend is not None and _ERROR_STATES.issuperset(np.geterr().values()):
             outputs = backend.run(arguments)
         if outputs is None:
             outputs = _run_on_numpy(optimised, arguments)
         if hooks.watchers and (checker := hooks.checker.get()):
-            checker.compare(self.program, arguments, outputs)
+            checker.compare(self.program, arguments, outputs, name)
         return tuple(outputs)
 
     def run_on_device(self, arguments: Sequence[Any], to_host: Callable[[Any], Value]) -> Any:
@@ -89,7 +89,8 @@ class Executable:
         if (outputs := backend.run_on_device(arguments) if is_quiet else None) is None:
             return _run_on_numpy(optimised, list(map(to_host, arguments)))
         if hooks.watchers and (checker := hooks.checker.get()):
-            checker.compare(self.program, *(list(map(to_host, x)) for x in (arguments, outputs)))
+            given, got = (list(map(to_host, x)) for x in (arguments, outputs))
+            checker.compare(self.program, given, got, "xla")
         return outputs
 
     def explain(self, on_device: bool = False) -> list[str]:

@@ -24,8 +24,10 @@ class Checker(Protocol):
     def verify(self, program: Any) -> None:
         """Check a program that was just traced or rewritten."""
 
-    def compare(self, program: Any, arguments: Sequence[Value], outputs: Sequence[Value]) -> None:
-        """Check what compiled code gave against the program, run on NumPy."""
+    def compare(
+        self, program: Any, arguments: Sequence[Value], outputs: Sequence[Value], backend: str
+    ) -> None:
+        """Check what a backend gave against the program, run on NumPy."""
 
     def rule(self, op: Any, line: Any, apply: Callable[[], Any], given: Any) -> Any:
         """Run a derivative rule for the op at a line, which reads the values ``given``."""

@@ -2,7 +2,7 @@
 
 The two may round differently, and a program may magnify that without limit. So where they differ,
 the program runs again with rounding noise, and the difference must be like what the noise causes.
-One more run does as XLA does: it flushes subnormals, and its long sums do not drift.
+For XLA, one more run does as it does: it flushes subnormals, and its long sums do not drift.
 """
 
 import functools
@@ -99,6 +99,7 @@ def compare(
     program: Program,
     arguments: Sequence[Value],
     outputs: Sequence[Value],
+    backend: str,
     unchecked: Callable[..., Any],
 ) -> None:
     expected = run_exactly(program, arguments)
@@ -113,7 +114,9 @@ def compare(
         if np.any(distance > close):
             suspects[number] = np.where(distance > close, distance, 0)
     noisy = functools.partial(_noisy_step, np.random.default_rng(0))
-    steps: list[Callable[..., None]] = [*[noisy] * _TRIALS, _flushing_step]
+    steps: list[Callable[..., None]] = [noisy] * _TRIALS
+    if backend == "xla":
+        steps.append(_flushing_step)
     for step in steps if suspects else ():
         try:
             trial = unchecked(_run, program, arguments, step)

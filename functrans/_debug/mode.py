@@ -101,10 +101,10 @@ class Checker:
             self._passed(len(program.nodes) + 1)
 
     def compare(
-        self, program: Program, arguments: Sequence[Value], outputs: Sequence[Value]
+        self, program: Program, arguments: Sequence[Value], outputs: Sequence[Value], backend: str
     ) -> None:
         if "compiled" in self._names:
-            compiled.compare(program, arguments, outputs, _unchecked)
+            compiled.compare(program, arguments, outputs, backend, _unchecked)
             self._passed()
         elif "nans" in self._names:
             compiled.run_exactly(program, arguments)

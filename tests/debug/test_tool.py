@@ -44,6 +44,12 @@ def test_wrong_machine_code_is_caught(monkeypatch, size):
         ft.jit(lambda x: np.tan(x))(rand(size) / 100)
 
 
+def test_native_code_is_not_excused_for_losing_subnormals(monkeypatch):
+    monkeypatch.setitem(pointwise._FLOATS, "tan", pointwise._FLOATS["floor"])
+    with ft.debug_mode(), pytest.raises(ft.InvariantError, match="compiled"):
+        ft.jit(lambda x: np.tan(x))(onp.full(2, 1e-310))
+
+
 def test_rounding_that_the_program_magnifies_is_not_blamed_on_the_compiler():
     def f(x):
         chaotic = np.mean(x) / 2
