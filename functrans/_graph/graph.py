@@ -291,6 +291,19 @@ class Graph:
 
         save_graph(self, path)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        from functrans._graph.files.graphs import pickled
+
+        return pickled(self)
+
+    def __copy__(self) -> "Graph":
+        graph = object.__new__(Graph)
+        vars(graph).update(vars(self))
+        return graph
+
+    def __deepcopy__(self, memo: Any) -> "Graph":
+        return self  # it never changes, and its ops are known by their identity
+
     def __str__(self) -> str:
         trace, program = self._trace, self._program
 

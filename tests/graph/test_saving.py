@@ -1,9 +1,11 @@
 """A saved graph opens whole and behaves as the original did. What cannot be kept is refused."""
 
 import collections
+import copy
 import dataclasses
 import enum
 import os
+import pickle
 import subprocess
 import sys
 from pathlib import Path
@@ -319,3 +321,11 @@ def test_saving_again_keeps_links_and_permissions(path, reloaded):
     ft.make_fx(np.cos)(1.0).save(link)
     assert ft.load_graph(path)(0.0) == 1
     assert path.stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda graph: pickle.loads(pickle.dumps(graph))])
+def test_a_copied_or_pickled_graph_has_the_same_ops(clone):
+    graph = ft.make_fx(lambda x: ft.fori_loop(0, 3, lambda i, s: s * x[i], 1.0))(np.ones(3))
+    cloned = clone(graph)
+    assert all(node.op is OPS[node.op.name] for node in cloned._program.nodes)
+    assert_array_equal(clone(ft.grad(graph))(np.array([2.0, 3.0, 5.0])), [15, 10, 6])

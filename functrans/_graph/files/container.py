@@ -59,6 +59,14 @@ def _replace(path: str, parts: Iterable[bytes]) -> None:
             os.close(descriptor)
 
 
+def refuse_if_newer(name: str, version: int) -> None:
+    if version > VERSION:
+        raise GraphFileError(
+            f"{name} has format version {version}, and this release reads up to {VERSION}.",
+            "Upgrade functrans.",
+        )
+
+
 def read(path: str, max_bytes: int) -> tuple[bytes, bytes]:
     """The description and the data. Nothing past the header is read until that has passed."""
     foreign = GraphFileError(f"{path} is not a saved graph.", "Give a file that Graph.save wrote.")
@@ -72,11 +80,7 @@ def read(path: str, max_bytes: int) -> tuple[bytes, bytes]:
             raise GraphFileError(f"{path} is truncated within its header.", COPY_AGAIN)
         fields, checksum = header[: _FIELDS.size], header[_FIELDS.size :]
         _, version, *lengths = _FIELDS.unpack(fields)
-        if version > VERSION:
-            raise GraphFileError(
-                f"{path} has format version {version}, and this release reads up to {VERSION}.",
-                "Upgrade functrans.",
-            )
+        refuse_if_newer(path, version)
         if size != (stated := _HEADER_SIZE + sum(lengths)):
             state = "truncated" if size < stated else "corrupt"
             raise GraphFileError(

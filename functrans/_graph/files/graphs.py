@@ -21,6 +21,20 @@ _OVERLAP = ("argument", "other", "same_storage", "distance", "strides", "other_s
 
 
 def save_graph(graph: Graph, path: str | os.PathLike[str]) -> None:
+    container.write(os.fsdecode(path), *_encoded(graph))
+
+
+def pickled(graph: Graph) -> tuple[Any, ...]:
+    return unpickled, (container.VERSION, *_encoded(graph))
+
+
+def unpickled(version: int, text: bytes, data: bytes) -> Graph:
+    """Users' pickles name this function, so it can never move."""
+    container.refuse_if_newer("this pickle", version)
+    return _read_graph(json.loads(text), data)
+
+
+def _encoded(graph: Graph) -> tuple[bytes, bytes]:
     description, data = _write_graph(graph)
     text = json.dumps(description, separators=(",", ":"), allow_nan=False).encode()
     try:
@@ -30,7 +44,7 @@ def save_graph(graph: Graph, path: str | os.PathLike[str]) -> None:
             f"its file would not open again ({_reason(error)})",
             "Pass and return plain containers, and return a copy in place of an unusual view.",
         ) from error
-    container.write(os.fsdecode(path), text, data)
+    return text, data
 
 
 def load_graph(path: str | os.PathLike[str], *, max_bytes: int = 2**32) -> Graph:
