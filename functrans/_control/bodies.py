@@ -37,10 +37,14 @@ class _BodyLevel(CaptureLevel):
                 copy(ensure_alive(value)),
                 Var(value.shape, value.dtype),
             )
-        return self._lifted[id(value)][2]
+        _, operand, variable = self._lifted[id(value)]
+        if _may_be_a_size(operand):
+            self.known[variable] = operand
+        return variable
 
     def assume(self, proxy: ProxyTensor, purpose: str) -> Value:
-        if not self.known:
+        self.evaluate()
+        if proxy.variable not in self.known:
             raise ValueDependenceError(
                 f"{purpose} depends on a value inside {self.name}, whose body is traced once.",
                 "Use functrans.cond or np.where there.",
@@ -57,9 +61,9 @@ def without_effects(name: str, functions: Sequence[Any]) -> Iterator[None]:
         yield
 
 
-def _is_operand(x: Value) -> bool:
-    """An integer stays outside, where a capture can guard on it if a body uses it as a size."""
-    return isinstance(x, Tensor) and (bool(x.shape) or x.dtype.kind != "i")
+def _may_be_a_size(x: Value) -> bool:
+    """A body knows the outer value of such an operand, so a capture outside can guard on it."""
+    return not x.shape and x.dtype.kind in "iu"
 
 
 class Bodies:
@@ -80,11 +84,14 @@ class Bodies:
             _BodyLevel(self._name, self._lifted) as level,
         ):
 
-            def admit(x: Any) -> Value:
-                return level.input(x, x if real else None)
+            def admit(x: Any, is_known: bool) -> Value:
+                return level.input(x, x if is_known else None)
 
-            captured = [admit(x) if _is_operand(x) else x for x in self._captured]
-            inputs = list(map(admit, likes))
+            captured = [
+                admit(x, real or _may_be_a_size(x)) if isinstance(x, Tensor) else x
+                for x in self._captured
+            ]
+            inputs = [admit(x, real) for x in likes]
             with self._closure.holding(captured):
                 outputs = [level.atom(x) for x in function(inputs)]
         return without_dead_code(Program(level.inputs, level.nodes, outputs))
@@ -92,7 +99,7 @@ class Bodies:
     def closed(self) -> list[Value]:
         """The operands that the programs close over, once all of them have been traced."""
         lifted = [operand for _, operand, _ in self._lifted.values()]
-        return [*lifted, *(x for x in self._captured if _is_operand(x))]
+        return [*lifted, *(x for x in self._captured if isinstance(x, Tensor))]
 
     def finish(self, program: Program, *leading: Any) -> Program:
         """The program, taking values like ``leading``, then ``closed()``, then its own inputs."""

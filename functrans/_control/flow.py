@@ -244,10 +244,12 @@ def scan(
     xs: Any = None,
     length: int | None = None,
     reverse: bool = False,
+    unroll: int | bool = 1,
 ) -> Any:
     """Run ``carry, y = f(carry, x)`` along the first axis of ``xs``: the last carry and stacked ys.
 
-    The body is traced once, so the length does not affect the time to compile.
+    The body is traced once, so the length does not affect the time to compile. ``unroll`` is
+    JAX's hint, and has no effect.
     """
     count = _length(pytree.leaves(xs), length)
     items = pytree.map_leaves(lambda x: np.broadcast_to(x.dtype.type(0), x.shape[1:])[()], xs)
@@ -273,10 +275,18 @@ def scan(
 
 
 @entry_point
-def fori_loop(lower: Any, upper: Any, body_fun: Callable[[Any, Any], Any], init_val: Any) -> Any:
+def fori_loop(
+    lower: Any,
+    upper: Any,
+    body_fun: Callable[[Any, Any], Any],
+    init_val: Any,
+    *,
+    unroll: int | bool | None = None,
+) -> Any:
     """``for i in range(lower, upper): val = body_fun(i, val)``.
 
-    With fixed bounds it is a ``scan``, and with traced ones a ``while_loop``.
+    With fixed bounds it is a ``scan``, and with traced ones a ``while_loop``. ``unroll`` is
+    JAX's hint, and has no effect.
     """
     if not all(
         is_numeric(x) and not np.ndim(x) and np.result_type(x).kind in "iu" for x in (lower, upper)

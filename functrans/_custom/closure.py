@@ -24,7 +24,7 @@ class Sealed(Level):
 
     def captured_write(self, cell: Any) -> NoReturn:
         raise SharedWriteError(
-            f"{self.name} or its derivative rule wrote to an array that was made outside it.",
+            f"code given to {self.name} wrote to an array that was made outside it.",
             "Return the new value instead.",
         )
 

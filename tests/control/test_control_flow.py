@@ -233,3 +233,31 @@ def test_a_body_may_use_an_outer_integer_as_a_size_or_as_a_value():
     compiled = ft.jit(f)
     for n in (2, 3):
         close(compiled(rand(3), n), 2 * n * rand(3)[:n].sum())
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native", "xla"])
+def test_an_index_that_a_branch_closes_over_is_used_only_if_the_branch_is_taken(backend):
+    def item_or_zero(x, i):
+        return ft.cond(i < len(x), lambda: x[i], lambda: 0.0)
+
+    def neighbours(x):
+        return ft.fori_loop(0, 3, lambda i, s: s + x[i] * item_or_zero(x, i + 1), 0.0, unroll=2)
+
+    x, indices = np.array([2.0, 3.0, 5.0]), np.array([1, 9])
+    batched, compiled = ft.vmap(item_or_zero, (None, 0)), ft.jit(item_or_zero, backend=backend)
+    assert [compiled(x, i) for i in indices] == [3, 0]
+    assert batched(x, indices).tolist() == [3, 0]
+    assert ft.jit(batched, backend=backend)(x, indices).tolist() == [3, 0]
+    assert ft.jit(ft.grad(neighbours), backend=backend)(x).tolist() == [3, 7, 3]
+
+
+def test_a_body_can_use_an_integer_that_it_closes_over_as_a_size():
+    @ft.jit
+    def f(x, n):
+        def step(i, total):
+            return total + ft.cond(i > 0, lambda: x[: n + 1].sum(), lambda: np.ones(n).sum())
+
+        return ft.fori_loop(0, 3, step, 0.0)
+
+    x = np.array([2.0, 3.0, 5.0])
+    assert [f(x, n) for n in (1, 2, 1, 0)] == [11, 22, 11, 4]
