@@ -3,20 +3,18 @@
 import functools
 import math
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from functrans._core.dispatch import RESULT, Op
 from functrans._core.spec import DType, NDArray, Shape, Spec, Value, filled, spec_of
-from functrans._ops.control import opaque
 from functrans._ops.memory import take
 from functrans._ops.pointwise import (
     conj,
     constant,
     convert,
-    equal,
     imag,
     is_complex,
     make_complex,
@@ -124,16 +122,32 @@ matmul: Op = Op(
     saves=lambda wanted: [1 - position for position in (0, 1) if wanted[position]],
 )
 
-inv: Op = Op(
-    "inv",
-    np.linalg.inv,
-    spec_of,
-    batch=lambda size, batched, a: inv(a),
-    jvp=lambda tangents, out, a: -(out @ tangents[0] @ out),
-    vjp=lambda cotangent, wanted, out, a: [-(adjoint(out) @ cotangent @ adjoint(out))],
-    saves=lambda wanted: (RESULT,),
-    raises=_always,
-)
+
+def _inverse_op(name: str, kernel: Callable[[NDArray], NDArray], **rules: Any) -> Op:
+    op: Op = Op(
+        name,
+        kernel,
+        spec_of,
+        batch=lambda size, batched, a: op(a),
+        jvp=lambda tangents, out, a: -(out @ tangents[0] @ out),
+        vjp=lambda cotangent, wanted, out, a: [-(adjoint(out) @ cotangent @ adjoint(out))],
+        saves=lambda wanted: (RESULT,),
+        **rules,
+    )
+    return op
+
+
+def _inverse_or_nan_kernel(a: NDArray) -> NDArray:
+    try:
+        return np.linalg.inv(a)
+    except np.linalg.LinAlgError:
+        singular = (np.linalg.slogdet(a)[0] == 0)[..., None, None]
+        stand_in = np.where(singular, np.eye(a.shape[-1], dtype=a.dtype), a)
+        return np.where(singular, np.nan, np.linalg.inv(stand_in))
+
+
+inv = _inverse_op("inv", np.linalg.inv, raises=_always)
+inverse_or_nan = _inverse_op("inverse_or_nan", _inverse_or_nan_kernel)
 
 
 def nan_where(condition: Value, dtype: DType) -> Value:
@@ -141,16 +155,9 @@ def nan_where(condition: Value, dtype: DType) -> Value:
     return where(condition, dtype.type(math.nan), 1)
 
 
-def inverse_or_nan(a: Value, sign: Value) -> Value:
-    """The inverse, which is NaN rather than an error where the determinant's sign is zero."""
-    singular = per_matrix(equal(sign, 0))
-    stand_in = where(singular, np.eye(a.shape[-1], dtype=a.dtype), 0)
-    return inv(a * convert(~singular, a.dtype) + stand_in) * nan_where(singular, a.dtype)
-
-
 def reliable_inverse(a: Value, limit: float) -> Value:
     """The inverse, or NaN where the condition number is over the limit."""
-    inverse = inverse_or_nan(a, slogdet(opaque(a))[0])
+    inverse = inverse_or_nan(a)
     sizes = [total(absolute(x), axes=(a.ndim - 2, a.ndim - 1)) for x in (a, inverse)]
     return inverse * per_matrix(nan_where(sizes[0] * sizes[1] > limit * a.shape[-1] ** 2, a.dtype))
 
@@ -281,7 +288,7 @@ det: Op = Op(
 
 
 def _slogdet_jvp(tangents: Sequence[Value], out: Value, a: Value) -> tuple[Value, Value]:
-    change = inner(swap_last(inverse_or_nan(a, out[0])), tangents[0])
+    change = inner(swap_last(inverse_or_nan(a)), tangents[0])
     if not is_complex(a):
         return None, change
     turn = make_complex(constant(0, out[1]), imag(change))
@@ -293,7 +300,7 @@ def _slogdet_vjp(cotangents: Sequence[Value], wanted: Any, out: Value, a: Value)
     weight = filled(out[1].shape, out[1].dtype) if by_log is None else by_log
     if is_complex(a) and by_sign is not None:
         weight = make_complex(weight, imag(by_sign * conj(out[0])))
-    return [per_matrix(convert(weight, a.dtype)) * adjoint(inverse_or_nan(a, out[0]))]
+    return [per_matrix(convert(weight, a.dtype)) * adjoint(inverse_or_nan(a))]
 
 
 slogdet: Op = Op(

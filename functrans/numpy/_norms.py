@@ -10,7 +10,6 @@ from functrans._array.array import result
 from functrans._array.operands import as_array, value_of
 from functrans._core.spec import Shape
 from functrans._ops import linalg, norms
-from functrans._ops.control import opaque
 from functrans._ops.reductions import kept_shape
 from functrans.numpy._composition import composed
 from functrans.numpy._linalg import square
@@ -99,7 +98,7 @@ def cond(x: Any, p: Any = None) -> Any:
             ratio = smallest / largest if p == -2 else largest / smallest
         else:
             matrix = square(x)
-            inverse = linalg.inverse_or_nan(matrix, linalg.slogdet(opaque(matrix))[0])
+            inverse = linalg.inverse_or_nan(matrix)
             ratio = matrix_norm(x, ord=p) * matrix_norm(result(inverse), ord=p)
     is_singular = np.isnan(ratio) & ~np.any(np.isnan(x), axis=(-2, -1))
     return np.where(is_singular, np.inf, ratio)[()]

@@ -14,7 +14,8 @@ from oracles import central, close, rand
 
 import functrans as ft
 import functrans.numpy as np
-from functrans._compile.native import lowering, machine
+from functrans._compile.native import compiled as native
+from functrans._compile.native import machine
 
 
 def count(report, what):
@@ -24,7 +25,7 @@ def count(report, what):
 @pytest.fixture(params=["scalars", "loops"])
 def either_form(request, monkeypatch):
     if request.param == "loops":
-        monkeypatch.setattr(lowering, "_SCALAR_BUDGET", -1)
+        monkeypatch.setattr(native, "_SCALAR_BUDGET", -1)
 
 
 def test_small_arrays_need_no_loop_and_no_numpy():
@@ -71,15 +72,15 @@ def test_loops_of_many_lengths_share_functions():
 
 def test_explain_lists_what_numpy_runs_with_its_line():
     def f(a):
-        return np.linalg.inv(a @ a.T + 1.0) * 2.0
+        return np.linalg.cholesky(a @ a.T + 1.0) * 2.0
 
     report = ft.jit(f).explain(ft.Spec((20, 30), float))
     assert count(report, "NumPy kernels") == 1
-    assert re.search(r"inv\(float64\[20,20\]\) at test_native.py:\d+ in f", report)
+    assert re.search(r"cholesky\(float64\[20,20\]\) at test_native.py:\d+ in f", report)
 
 
 @pytest.mark.parametrize("dtype", [float, onp.float32])
-def test_blas_reads_every_layout(dtype):
+def test_a_product_reads_every_layout(dtype):
     views = [
         lambda m: m[:20, :20],
         lambda m: m[:20, :20].T,
@@ -92,7 +93,7 @@ def test_blas_reads_every_layout(dtype):
         def f(a, b, left=left, right=right):
             return left(a) @ right(b)
 
-        assert count(ft.jit(f).explain(a, b), "BLAS products") == 1
+        assert count(ft.jit(f).explain(a, b), "matrix products") == 1
         assert_allclose(ft.jit(f)(a, b), f(a, b), rtol=100 * onp.finfo(dtype).eps)
 
 
@@ -105,7 +106,7 @@ def test_blas_reads_every_layout(dtype):
         ((0, 20, 20), (20, 20)),
     ],
 )
-def test_blas_broadcasts_stacks_and_vectors(shapes):
+def test_a_product_broadcasts_stacks_and_vectors(shapes):
     a, b = (rand(*shape) for shape in shapes)
     close(ft.jit(np.matmul)(a, b), a @ b)
 

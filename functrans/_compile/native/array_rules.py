@@ -1,24 +1,19 @@
-"""Lowers ops on larger arrays to fused expressions, loops over them, and BLAS calls."""
+"""Lowers ops on larger arrays to fused expressions, and to loops over them."""
 
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from functrans._array.indexing import select as subscript
-from functrans._array.layout import Layout, dense
-from functrans._compile.native import blas, pointwise
+from functrans._array.layout import Layout
+from functrans._compile.native import matrix_rules, pointwise
 from functrans._compile.native.expressions import (
     INDEX,
     LOAD,
     Expr,
-    binary,
     compare,
-    constant,
     copied,
     load,
     reachable,
@@ -27,16 +22,13 @@ from functrans._compile.native.expressions import (
     with_regions,
 )
 from functrans._compile.native.memory import Region, allocate
-from functrans._compile.native.scalar_rules import COMBINERS, casts_to_integer, pointwise_rule
-from functrans._compile.native.steps import ASK_NUMPY, Product
+from functrans._compile.native.reductions import accumulate
+from functrans._compile.native.scalar_rules import casts_to_integer, pointwise_rule
+from functrans._compile.native.steps import ASK_NUMPY, Small
 from functrans._compile.native.values import Fused, Values, stored
-from functrans._core.spec import DType, Shape
 from functrans._graph.program import Node, Var
 from functrans._ops.pointwise import POINTWISE, broadcast_shapes
 from functrans._ops.shapes import along
-
-_BLAS_FROM = 2048  # multiplications in one product, below which a plain loop is faster
-_DOUBLE = np.dtype(np.float64)
 
 
 def _keyed(layout: Layout, key: Any) -> Layout:
@@ -67,6 +59,10 @@ def _view(values: Values, node: Node) -> Fused | None:
     form = values.fused(x, result.shape if node.op.name == "broadcast_to" else None)
     if node.op.name == "broadcast_to":
         return form
+    if node.params.get("axes") == (1, 0) and type(x) is Var:
+        values.transposes[result] = x
+    if (region := form.region) and (layout := _view_layout(node, region.layout)):
+        return stored(region.at(layout))
     if any(_view_layout(node, region.layout) is None for region in regions_read(form.value)):
         form = stored(values.materialise(form, tuple(range(len(x.shape)))))
     return form.viewed(result.shape, functools.partial(_view_layout, node))
@@ -110,23 +106,23 @@ def _place(values: Values, node: Node, whole: Region, indices: Sequence[Any]) ->
     return load(start, functools.reduce(Expr.__add__, terms))
 
 
-def _take(values: Values, node: Node, small_size: int) -> Any:
+def _take(values: Values, node: Node) -> Small | Fused:
     x, *indices = node.operands
     place, shape = _place(values, node, values.region(x), indices), node.results[0].shape
-    if not indices and math.prod(shape) <= small_size:
+    if not indices and 0 < math.prod(shape) <= values.small_size:
         return values.loaded(place.payload)
     return Fused(copied(place), shape)
 
 
-def _write(values: Values, node: Node, dying: Sequence[Var], small_size: int) -> Fused:
+def _write(values: Values, node: Node, dying: Sequence[Var]) -> Fused:
     x, new, *indices = node.operands
     whole = values.region(x)
     place = _place(values, node, whole, indices)
     target, adds = place.payload, node.op.name == "add_at"
-    if not indices and target.layout.size <= small_size:
+    if not indices and 0 < target.layout.size <= values.small_size:
         scalars = values.scalars(new)
         values.before_write(whole.buffer, new)
-        values.store(np.asarray(values.loaded(target) + scalars) if adds else scalars, target)
+        values.store(scalars, target, adds)
         return stored(whole)
     reads = [x for x in reachable([values.fused(new, target.shape).value]) if x.text is LOAD]
     # Reading each element just before overwriting it is safe. Any other overlap is not.
@@ -138,7 +134,7 @@ def _write(values: Values, node: Node, dying: Sequence[Var], small_size: int) ->
     )
     values.before_write(whole.buffer, new if in_step else None)
     value = values.fused(new, target.shape).value
-    values.loop(place + value if adds else value, place, in_order=bool(indices))
+    values.loop(place + value if adds else value, place)
     return stored(whole)
 
 
@@ -156,71 +152,11 @@ def _join(values: Values, node: Node) -> Fused:
     return stored(whole)
 
 
-def _identity(name: str, dtype: DType) -> np.generic:
-    if name in ("max", "min") and dtype.kind != "b":
-        low, high = (
-            (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        )
-        return dtype.type(low if name == "max" else high)  # type: ignore[no-any-return]
-    return dtype.type(name in ("prod", "all", "min"))  # type: ignore[no-any-return]
-
-
-def _accumulate(values: Values, name: str, form: Fused, axes: Shape) -> Fused:
-    """Reduce by accumulating in memory, which LLVM turns into vector registers."""
-    dtype = form.value.dtype
-    sums_floats = name == "sum" and dtype.kind == "f"
-    wide = _DOUBLE if sums_floats else dtype  # in place of NumPy's pairwise summation
-    kept = [axis for axis in range(len(form.shape)) if axis not in axes]
-    total = allocate(tuple(form.shape[axis] for axis in kept), wide)
-    values.loop(constant(_identity(name, wide)), load(total))
-    strides = dict(zip(kept, total.layout.strides, strict=True))
-    spread = Layout(0, form.shape, tuple(strides.get(axis, 0) for axis in range(len(form.shape))))
-    so_far, term = load(total.at(spread)), pointwise.convert(form.value, wide)
-    combine = pointwise.rule_for(COMBINERS[name], [wide, wide], wide)
-    assert combine is not None
-    # The one liberty taken with floating point: the terms of a sum may be reordered.
-    values.loop(
-        binary("fadd reassoc", so_far, term) if sums_floats else combine(so_far, term), so_far
-    )
-    return Fused(pointwise.convert(load(total), dtype), total.shape)
-
-
 def _reduce(values: Values, node: Node) -> Fused:
-    return _accumulate(values, node.op.name, values.fused(node.operands[0]), node.params["axes"])
-
-
-def _insert_axis(layout: Layout, axis: int) -> Layout:
-    return _keyed(layout, (*[slice(None)] * axis, None))
-
-
-def _matmul(values: Values, node: Node) -> Fused:
-    (a, b), (result,) = node.operands, node.results
-    left, right = values.region(a), values.region(b)
-    left = left.at(_insert_axis(left.layout, 0)) if a.ndim == 1 else left
-    right = right.at(_insert_axis(right.layout, 1)) if b.ndim == 1 else right
-    stack = np.broadcast_shapes(left.shape[:-2], right.shape[:-2])
-    (rows, depth), columns = left.shape[-2:], right.shape[-1]
-    large = rows * depth * columns >= _BLAS_FROM and depth > 1 and rows * columns > 1
-    if large and result.dtype.kind == "f" and max(rows, depth, columns) <= blas.LARGEST_EXTENT:
-        form = _blas_product(values, left, right, (*stack, rows, columns))
-    else:
-        shape = (*stack, rows, depth, columns)
-        left = left.at(_insert_axis(left.layout, len(left.shape)).broadcast(shape))
-        right = right.at(_insert_axis(right.layout, len(right.shape) - 2).broadcast(shape))
-        form = _accumulate(values, "sum", Fused(load(left) * load(right), shape), (len(shape) - 2,))
-    return form.viewed(result.shape, lambda layout: dense(result.shape))
-
-
-def _blas_product(values: Values, left: Region, right: Region, shape: Shape) -> Fused:
-    target, stack = allocate(shape, left.dtype), shape[:-2] or (1,)
-    regions = []
-    for region in (left, right, target):
-        if blas.matrix_form(region.layout) is None:
-            region = values.materialise(stored(region), tuple(range(len(region.shape))))
-        regions.append(region.at(region.layout.broadcast(stack + region.shape[-2:])))
-    for outer in itertools.product(*map(range, stack[:-1])) if stack[-1] else ():
-        values.steps.append(Product(*(x.at(_keyed(x.layout, outer)) for x in regions)))
-    return stored(target)
+    form, axes = values.fused(node.operands[0]), node.params["axes"]
+    if node.op.name == "sum":
+        return matrix_rules.contract(values, form, axes)
+    return accumulate(values, node.op.name, form, axes)
 
 
 def _copy(values: Values, node: Node) -> Fused:
@@ -231,16 +167,16 @@ def _copy(values: Values, node: Node) -> Fused:
 _RULES: dict[str, Callable[[Values, Node], Any]] = {
     **dict.fromkeys(("slice", "transpose", "reshape", "broadcast_to", "stop_gradient"), _view),
     **dict.fromkeys(("concatenate", "stack"), _join),
-    **dict.fromkeys(COMBINERS, _reduce),
-    "matmul": _matmul,
+    **dict.fromkeys(pointwise.COMBINERS, _reduce),
+    **dict.fromkeys(("inv", "inverse_or_nan", "solve", "slogdet"), matrix_rules.by_factors),
+    "matmul": matrix_rules.matmul,
+    "take": _take,
     "copy": _copy,
 }
 
 
-def lower(values: Values, node: Node, dying: Sequence[Var], small_size: int) -> Any:
-    if node.op.name == "take":
-        return _take(values, node, small_size)
+def lower(values: Values, node: Node, dying: Sequence[Var]) -> Any:
     if node.op.name in ("put", "add_at"):
-        return _write(values, node, dying, small_size)
+        return _write(values, node, dying)
     rule = _pointwise if node.op in POINTWISE else _RULES.get(node.op.name)
     return rule(values, node) if rule else None

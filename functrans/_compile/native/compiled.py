@@ -5,14 +5,17 @@ NumPy's to judge, such as an index out of bounds, it can stop and let NumPy run 
 """
 
 import collections
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from functrans._compile.native.blas import product_routine
-from functrans._compile.native.loops import loop_routine
-from functrans._compile.native.lowering import lower
-from functrans._compile.native.machine import JUMP_UNLESS, LEAVE_FOR_KERNEL, driver, machine_code
+from functrans._compile.native.driver import JUMP_UNLESS, LEAVE_FOR_KERNEL, driver
+from functrans._compile.native.fusion import fuse
+from functrans._compile.native.kernels import Kernel, kernel_of
+from functrans._compile.native.loops import routines
+from functrans._compile.native.lowering import Lowering, lower
+from functrans._compile.native.machine import machine_code
 from functrans._compile.native.memory import CACHE_LINE, Buffer, Region, plan_arena
 from functrans._compile.native.steps import (
     ASK_NUMPY,
@@ -21,26 +24,37 @@ from functrans._compile.native.steps import (
     Jump,
     Label,
     Loop,
-    Product,
     Routine,
-    Step,
+    Word,
+    addresses,
 )
-from functrans._compile.native.straight import Block, schedule
+from functrans._compile.native.straight import Schedule
+from functrans._compile.native.threads import pool
 from functrans._core.dispatch import Aliasing
 from functrans._core.snapshot import address
 from functrans._core.spec import NDArray, Value, describe
 from functrans._graph.program import Program
 
-Prepared = Routine | Block | Fallback | Jump | Label
+Prepared = Routine | Fallback | Jump | Label
+
+# Arrays become scalars up to the largest of these sizes that keeps within the budget. Beyond it,
+# short loops win, because they share their code even where the program does not repeat itself.
+_SMALL_SIZES = (32, 8, 1)
+_SCALAR_BUDGET = 30_000  # distinct instructions; LLVM takes some tens of microseconds over each
 
 
-def _prepare(step: Step | Block) -> Prepared:
-    if isinstance(step, Loop):
-        return loop_routine(step)
-    if isinstance(step, Product):
-        return product_routine(step)
-    assert isinstance(step, Block | Fallback | Jump | Label)
-    return step
+def _lower(program: Program) -> tuple[Lowering, Schedule]:
+    for size in _SMALL_SIZES:
+        schedule = Schedule((lowering := lower(program, size)).values.steps)
+        if schedule.instructions(distinct=True) <= _SCALAR_BUDGET:
+            break
+    return lowering, schedule
+
+
+def _prepare(lowering: Lowering, schedule: Schedule) -> list[Prepared]:
+    steps = schedule.with_routines(lowering.values.constants)
+    fused = fuse([kernel_of(step) if type(step) is Loop else step for step in steps])
+    return [x for step in fused for x in (routines(step) if isinstance(step, Kernel) else [step])]
 
 
 def _buffer_uses(steps: Sequence[Prepared]) -> list[list[Buffer]]:
@@ -56,8 +70,6 @@ def _buffer_uses(steps: Sequence[Prepared]) -> list[list[Buffer]]:
                 step.unless.buffer,
                 *{b for used in uses[top:] for b in used if first_use[b] < top},
             ]
-        elif isinstance(step, Fallback):
-            buffers = [region.buffer for region in (*step.operands, *step.results)]
         else:
             buffers = step.buffers
         for buffer in buffers:
@@ -66,50 +78,62 @@ def _buffer_uses(steps: Sequence[Prepared]) -> list[list[Buffer]]:
     return uses
 
 
-def _routine(step: Routine | Block | Fallback | Jump) -> Routine:
-    if isinstance(step, Block):
-        return Routine(step.text(), [])
+def _routine(step: Routine | Fallback | Jump) -> Routine:
     if isinstance(step, Jump):
-        return Routine(JUMP_UNLESS, [0, step.unless])
-    return Routine(LEAVE_FOR_KERNEL, []) if isinstance(step, Fallback) else step
+        return Routine("jumps", JUMP_UNLESS, [0, *addresses(step.unless)])
+    return Routine("NumPy kernels", LEAVE_FOR_KERNEL, []) if isinstance(step, Fallback) else step
+
+
+def _number(word: Word) -> int:
+    if isinstance(word, Region):
+        return word.byte_offset
+    return word.array if isinstance(word, Buffer) else word
 
 
 class NativeProgram:
     def __init__(self, program: Program) -> None:
-        lowering = lower(program)
-        scheduled = schedule(lowering.values.steps)
-        steps = [_prepare(step) for step in scheduled]
+        lowering, schedule = _lower(program)
+        steps = _prepare(lowering, schedule)
         self._arena_size = plan_arena(_buffer_uses(steps))
         self._arenas: list[NDArray] = []  # a call takes one for itself, so calls may overlap
         self._constants = lowering.values.constants.array()
         self._outputs = [(x.shape, x.dtype) for x in program.outputs]
         self._errors = [node.params["error"] for node in lowering.checks]
         self._driver = driver()
-        self._code = machine_code((s.text for s in steps if isinstance(s, Routine)), optimise=True)
-        self._report = _report(scheduled, len(self._code), lowering.small_size, self._arena_size)
+        is_shared = any(isinstance(step, Routine) and step.pieces > 1 for step in steps)
+        self._pool = pool() if is_shared else None
         self._assemble(steps)
+        self._report = [
+            f"scalar instructions: {schedule.instructions(distinct=False)}, "
+            f"from arrays of up to {lowering.values.small_size} elements",
+            f"scalar instructions compiled: {schedule.instructions(distinct=True)}",
+            *_report(steps, self._arena_size),
+        ]
 
     def _assemble(self, steps: Sequence[Prepared]) -> None:
-        """Lay out the table that the driver walks: each routine's address, length and words."""
+        """Lay out the table that the driver walks."""
         routines = [None if isinstance(step, Label) else _routine(step) for step in steps]
-        others = (x.text for x in routines if x and x.text not in self._code)
-        self._code |= machine_code(others, optimise=False)
+        self._code = machine_code(routine.text for routine in routines if routine)
         words: list[int] = []
-        places = []
+        ends = []
         for routine in routines:
-            places.append(len(words))
             if routine:
-                own = [n for word in routine.words for n in _numbers(word)]
-                words += [self._code[routine.text].address, len(own), *own]
-        labels = {s.name: at for s, at in zip(steps, places, strict=True) if isinstance(s, Label)}
+                entry = self._code[routine.text].address
+                own = list(map(_number, routine.words))
+                if routine.pieces > 1:
+                    entry, own = pool().share.address, [entry, routine.pieces, *own]
+                words += [entry, len(own), *own]
+            ends.append(len(words))
+        labels = {s.name: end for s, end in zip(steps, ends, strict=True) if isinstance(s, Label)}
         self._kernels: dict[int, Fallback] = {}  # by how many bytes of the table follow each
-        for step, at in zip(steps, places, strict=True):
-            if isinstance(step, Jump):
-                words[at + 2] = labels[step.label] - at
+        for step, routine, end in zip(steps, routines, ends, strict=True):
+            if isinstance(step, Jump) and routine:
+                words[end - len(routine.words)] = labels[step.label] - end
             elif isinstance(step, Fallback):
-                self._kernels[8 * (len(words) - at - 2)] = step
+                self._kernels[8 * (len(words) - end)] = step
         self._table = np.array(words, np.int64)
-        self._end = address(self._table) + self._table.nbytes
+        self._start = address(self._table)
+        self._end = self._start + self._table.nbytes
 
     def _new_arena(self) -> NDArray:
         memory = np.empty(self._arena_size + CACHE_LINE, np.uint8)
@@ -120,26 +144,25 @@ class NativeProgram:
             arena = self._arenas.pop()
         except IndexError:
             arena = self._new_arena()
-        outputs = [np.empty(*spec) for spec in self._outputs]
+        if self._pool:
+            self._pool.start()
+        outputs = list(itertools.starmap(np.empty, self._outputs))
         arrays = (arena, self._constants, *map(np.ascontiguousarray, arguments), *outputs)
         try:
-            remaining = self._table.nbytes
-            while stop := self._driver(self._end - remaining, self._end, arrays):
+            start = self._start
+            while stop := self._driver(start, self._end, arrays):
                 remaining, status = divmod(stop, 2**32)
                 if status >= FIRST_CHECK:
                     raise self._errors[status - FIRST_CHECK]()
                 if status == ASK_NUMPY or not _run_kernel(self._kernels[remaining], arrays):
                     return None
+                start = self._end - remaining
         finally:
             self._arenas.append(arena)
         return outputs
 
     def explain(self) -> list[str]:
         return self._report
-
-
-def _numbers(word: int | Region) -> tuple[int, ...]:
-    return (word.buffer.array, word.byte_offset) if isinstance(word, Region) else (word,)
 
 
 def _run_kernel(step: Fallback, arrays: Sequence[NDArray]) -> bool:
@@ -156,24 +179,19 @@ def _run_kernel(step: Fallback, arrays: Sequence[NDArray]) -> bool:
     return True
 
 
-def _report(
-    steps: Sequence[Step | Block], routines: int, small_size: int, arena_size: int
-) -> list[str]:
-    blocks = [step for step in steps if isinstance(step, Block)]
-    kinds = collections.Counter(map(type, steps))
+def _report(steps: Sequence[Prepared], arena_size: int) -> Iterable[str]:
+    routines = [step for step in steps if isinstance(step, Routine)]
+    for kind in ("fused loops", "matrix products", "BLAS and LAPACK calls"):
+        yield f"{kind}: {sum(routine.kind == kind for routine in routines)}"
+    distinct = {routine.text for routine in routines if routine.kind != "scalar blocks"}
+    yield f"distinct loop and product functions: {len(distinct)}"
+    yield f"steps shared among threads: {sum(routine.pieces > 1 for routine in routines)}"
+    yield f"scratch memory: {arena_size} bytes"
     left_to_numpy = collections.Counter(
         f"{step.node.op}({', '.join(map(describe, step.operands))})"
         + (f" at {step.node.line}" if step.node.line else "")
         for step in steps
         if isinstance(step, Fallback)
     )
-    return [
-        f"scalar instructions: {sum(len(block.items) for block in blocks)}, "
-        f"from arrays of up to {small_size} elements",
-        f"fused loops: {kinds[Loop]}",
-        f"BLAS products: {kinds[Product]}",
-        f"distinct loop and product functions: {routines}",
-        f"scratch memory: {arena_size} bytes",
-        f"NumPy kernels: {kinds[Fallback]}",
-        *(f"  {count} x {place}" for place, count in left_to_numpy.items()),
-    ]
+    yield f"NumPy kernels: {left_to_numpy.total()}"
+    yield from (f"  {count} x {place}" for place, count in left_to_numpy.items())

@@ -7,19 +7,19 @@ reads a whole region. Their serial numbers keep loads in program order with stor
 import functools
 import itertools
 import struct
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from functrans._compile.native.memory import Region
-from functrans._core.spec import DType
+from functrans._core.spec import DType, NDArray, Shape
 
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
 next_serial = itertools.count().__next__
 
 # What else an expression can be, in place of an instruction's text.
-CONSTANT, LOAD, COPY = "constant", "load", "copy"
+CONSTANT, LOAD, COPY, UNKNOWN = "constant", "load", "copy", "unknown"
 
 
 def is_native(dtype: DType) -> bool:
@@ -93,6 +93,11 @@ def constant(value: np.generic) -> Expr:
 
 def number(value: float, dtype: DType) -> Expr:
     return constant(dtype.type(value))
+
+
+def unknown(dtype: DType) -> Expr:
+    """Stands for a value whose name is supplied when the code is written."""
+    return Expr(UNKNOWN, dtype)
 
 
 def load(region: Region, *offset: Expr) -> Expr:
@@ -169,13 +174,7 @@ def with_regions(x: Expr, change: Callable[[Region], Region]) -> Expr:
     return made[x]
 
 
-def read_lines(name: str, dtype: DType, pointer: str) -> list[str]:
-    if dtype.kind != "b":
-        return [f"{name} = load {register_type(dtype)}, ptr {pointer}, align 1"]
-    return [f"{name}.byte = load i8, ptr {pointer}", f"{name} = icmp ne i8 {name}.byte, 0"]
-
-
-def write_lines(value: str, dtype: DType, pointer: str) -> list[str]:
-    if dtype.kind != "b":
-        return [f"store {register_type(dtype)} {value}, ptr {pointer}, align 1"]
-    return [f"{pointer}.byte = zext i1 {value} to i8", f"store i8 {pointer}.byte, ptr {pointer}"]
+def scalar_array(items: Sequence[Expr], shape: Shape) -> NDArray:
+    array = np.empty(len(items), object)
+    array[:] = items
+    return array.reshape(shape)

@@ -13,10 +13,11 @@ from typing import Any
 
 import numpy as np
 
-from functrans._compile.native import array_rules, scalar_rules
+from functrans._compile.native import array_rules
 from functrans._compile.native.expressions import is_native, load
 from functrans._compile.native.memory import ARENA, FIRST_INPUT, Region, allocate
-from functrans._compile.native.steps import FIRST_CHECK, Fallback, Jump, Label
+from functrans._compile.native.scalar_rules import Operations
+from functrans._compile.native.steps import FIRST_CHECK, Fallback, Jump, Label, Scalars, Small
 from functrans._compile.native.values import Fused, Values, stored
 from functrans._core.dispatch import Aliasing
 from functrans._graph import branches, loops
@@ -28,28 +29,11 @@ from functrans._ops.reductions import total
 from functrans._ops.shapes import copy
 from functrans._ops.ufuncs import sqrt, square
 
-# Arrays become scalars up to the largest of these sizes that keeps within the budget. Beyond it,
-# short loops win: they share their code, whereas long straight-line code overflows the caches.
-_SMALL_SIZES = (32, 16, 8, 4)
-_SCALAR_BUDGET = 30_000  # instructions; LLVM takes some tens of microseconds over each
-
-
-def _choose_small_size(program: Program) -> int:
-    work: collections.Counter[int] = collections.Counter()
-    for node in program.nodes:
-        if node.results and not node.is_view:
-            work[scalar_rules.extent(node)] += scalar_rules.instructions(node)
-    del work[1]  # scalars in any case
-    fitting = (
-        size
-        for size in _SMALL_SIZES
-        if sum(count for extent, count in work.items() if extent <= size) <= _SCALAR_BUDGET
-    )
-    return next(fitting, 1)
-
 
 def _with_norms_spelled_out(program: Program) -> Program:
     """A norm is an op of its own only for the sake of its derivatives."""
+    if all(node.op is not norm for node in program.nodes):
+        return program
     nodes = []
     for node in program.nodes:
         if node.op is not norm or node.operands[0].dtype.kind != "f":
@@ -68,28 +52,43 @@ class Lowering:
     """One program, whose inputs lie in these regions. An inner one adds to the outer's steps."""
 
     def __init__(
-        self, program: Program, inputs: Sequence[Region], outer: "Lowering | None" = None
+        self,
+        program: Program,
+        inputs: Sequence[Region],
+        small_size: int,
+        outer: "Lowering | None" = None,
     ) -> None:
-        self.values: Values = Values(outer.values if outer else None)
+        self.values: Values = Values(small_size, outer.values if outer else None)
         self.checks: list[Node] = outer.checks if outer else []
-        program = _with_norms_spelled_out(program)
-        self.small_size = _choose_small_size(program)
+        self._operations: Operations = outer._operations if outer else Operations(small_size)
+        program, values = _with_norms_spelled_out(program), self.values
         self._outputs = program.outputs
-        uses = collections.Counter(x for node in program.nodes for x in node.variables)
-        uses.update(x for x in program.outputs if type(x) is Var)
+        operands = (*(node.operands for node in program.nodes), program.outputs)
+        uses = collections.Counter([x for each in operands for x in each if type(x) is Var])
         for x, region in zip(program.inputs, inputs, strict=True):
-            self.values.define(x, stored(region))
+            values.define(x, stored(region))
         for node, dying in zip(program.nodes, program.last_uses, strict=True):
-            for variable, form in zip(node.results, self._lower(node, dying), strict=True):
-                self.values.define(variable, form, uses[variable])
+            forms = self._as_scalars(node) or self._lower(node, dying)
+            for variable, form in zip(node.results, forms, strict=True):
+                values.define(variable, form, uses[variable])
             for variable in dying:
-                self.values.forget(variable)
+                values.forget(variable)
+
+    def _as_scalars(self, node: Node) -> list[Small] | None:
+        values = self.values
+        if node.is_view and not values.is_scalars(node.operands[0]):
+            return None  # a view of memory costs nothing, and loads only what is used
+        if (operation := self._operations.of(node)) is None:
+            return None
+        results = [Small(x.shape, x.dtype) for x in node.results]
+        values.steps.append(Scalars(operation, list(map(values.scalars, node.operands)), results))
+        return results
 
     def _lower(self, node: Node, dying: Sequence[Var]) -> Sequence[Any]:
         values = self.values
         if node.op is check:
             (holds,) = node.operands
-            small = math.prod(holds.shape) <= self.small_size
+            small = 0 < math.prod(holds.shape) <= values.small_size
             values.require(
                 values.scalars(holds) if small else values.fused(holds),
                 FIRST_CHECK + len(self.checks),
@@ -102,9 +101,7 @@ class Lowering:
             return list(map(stored, results))
         form = None
         if all(is_native(x.dtype) for x in (*node.operands, *node.results)):
-            form = scalar_rules.lower(values, node, self.small_size)
-            if form is None:
-                form = array_rules.lower(values, node, dying, self.small_size)
+            form = array_rules.lower(values, node, dying)
         elif node.is_view:
             form = array_rules.view_in_memory(values, node)
         if form is None:
@@ -160,7 +157,9 @@ class Lowering:
     ) -> None:
         """Lower a program that may overwrite the last ``owned`` of its inputs."""
         donated = program.inputs[len(inputs) - owned :]
-        Lowering(optimise(program, donated), inputs, self).store_outputs(results)
+        Lowering(optimise(program, donated), inputs, self.values.small_size, self).store_outputs(
+            results
+        )
 
     def _checkpoint(self, node: Node, results: list[Region]) -> None:
         self._inline(node.params["body"], list(map(self.values.region, node.operands)), results)
@@ -206,11 +205,11 @@ _CONTROL = {
 }
 
 
-def lower(program: Program) -> Lowering:
+def lower(program: Program, small_size: int) -> Lowering:
     inputs = [
         allocate(x.shape, x.dtype, array=array)
         for array, x in enumerate(program.inputs, FIRST_INPUT)
     ]
-    lowering = Lowering(program, inputs)
+    lowering = Lowering(program, inputs, small_size)
     lowering.export_outputs(FIRST_INPUT + len(inputs))
     return lowering

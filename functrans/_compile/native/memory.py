@@ -1,6 +1,8 @@
 """Memory as the compiler sees it: buffers, regions of them, and their places at run time."""
 
+import bisect
 import collections
+import itertools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,6 +15,7 @@ from functrans._core.spec import DType, NDArray, Shape, Value
 # A call passes one tuple of arrays: these two, then its inputs, then its outputs.
 ARENA, CONSTANTS, FIRST_INPUT = range(3)
 CACHE_LINE = 64
+_SMALL_ROOM = 256
 
 
 class Buffer:
@@ -40,15 +43,6 @@ class Region(NamedTuple):
 
     def at(self, layout: Layout) -> "Region":
         return Region(self.buffer, layout, self.dtype)
-
-    def elements(self) -> list["Region"]:
-        """A region for each element, in C order."""
-        if not self.layout.shape:
-            return [self]
-        offsets = [self.layout.offset]
-        for n, stride in zip(self.layout.shape, self.layout.strides, strict=True):
-            offsets = [offset + step * stride for offset in offsets for step in range(n)]
-        return [Region(self.buffer, Layout(offset, (), ()), self.dtype) for offset in offsets]
 
     def is_whole_in_c_order(self) -> bool:
         size = self.layout.size * self.dtype.itemsize
@@ -79,9 +73,15 @@ class ConstantPool:
         self._regions: dict[Any, tuple[Value, Region]] = {}
 
     def region(self, constant: Value) -> Region:
-        key = id(constant) if constant.shape else (constant.dtype, constant.tobytes())
+        if not constant.shape:
+            return self.dense_region(constant)
+        return self._add(id(constant), constant, without_repeats(constant))
+
+    def dense_region(self, constant: Value) -> Region:
+        return self._add((constant.dtype, constant.shape, constant.tobytes()), constant, constant)
+
+    def _add(self, key: Any, constant: Value, distinct: Value) -> Region:
         if key not in self._regions:
-            distinct = without_repeats(np.asarray(constant))
             buffer = Buffer(distinct.nbytes, CONSTANTS, self._nbytes)
             self._pieces += [distinct.tobytes(), bytes(-distinct.nbytes % 16)]
             self._nbytes += distinct.nbytes + len(self._pieces[-1])
@@ -93,34 +93,61 @@ class ConstantPool:
         return np.frombuffer(b"".join(self._pieces), np.uint8)
 
 
+class _Heap:
+    """Hands out offsets. Small rooms are reused by size, and large gaps are merged."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._small: dict[int, list[int]] = collections.defaultdict(list)
+        self._gaps: list[tuple[int, int]] = []  # each from a start to a stop, in order
+
+    def take(self, room: int) -> int:
+        if room <= _SMALL_ROOM:
+            if not self._small[room]:
+                start = self.take(2 * _SMALL_ROOM)
+                self._small[room] += reversed(range(start, start + 2 * _SMALL_ROOM, room))
+            return self._small[room].pop()
+        fitting = [gap for gap in self._gaps if gap[1] - gap[0] >= room]
+        at_the_end = [gap for gap in self._gaps[-1:] if gap[1] == self.size]
+        if not (fitting or at_the_end):
+            self.size += room
+            return self.size - room
+        start, stop = min(fitting or at_the_end, key=lambda gap: gap[1] - gap[0])
+        position = bisect.bisect_left(self._gaps, (start, stop))
+        self._gaps[position : position + 1] = [(start + room, stop)] * (start + room < stop)
+        self.size = max(self.size, start + room)
+        return start
+
+    def give_back(self, start: int, room: int) -> None:
+        if room <= _SMALL_ROOM:
+            self._small[room].append(start)
+            return
+        stop, gaps = start + room, self._gaps
+        position = bisect.bisect_left(gaps, (start, stop))
+        if position < len(gaps) and gaps[position][0] == stop:
+            stop = gaps.pop(position)[1]
+        if position and gaps[position - 1][1] == start:
+            start = gaps.pop(position := position - 1)[0]
+        gaps.insert(position, (start, stop))
+
+
 def plan_arena(uses: Sequence[Sequence[Buffer]]) -> int:
     """Place the arena's buffers, given those that each step touches, and return its size."""
     last_use = {buffer: time for time, buffers in enumerate(uses) for buffer in buffers}
-    vacant: dict[int, list[int]] = collections.defaultdict(list)
-    placed: set[Buffer] = set()
-    top = 0
+    heap, rooms = _Heap(), dict[Buffer, int]()
     for time, buffers in enumerate(uses):
         ours = [buffer for buffer in dict.fromkeys(buffers) if buffer.array == ARENA]
-        for buffer in ours:
-            if buffer not in placed:
-                placed.add(buffer)
-                room = _room(buffer.nbytes)
-                if not vacant[room]:
-                    alignment = min(room, CACHE_LINE)
-                    top += -top % alignment
-                    vacant[room].append(top)
-                    top += room
-                buffer.offset = vacant[room].pop()
+        for buffer in itertools.filterfalse(rooms.__contains__, ours):
+            rooms[buffer] = _room(buffer.nbytes)
+            buffer.offset = heap.take(rooms[buffer])
         for buffer in ours:
             if last_use[buffer] == time:
-                vacant[_room(buffer.nbytes)].append(buffer.offset)
-    return top
+                heap.give_back(buffer.offset, rooms[buffer])
+    return heap.size
 
 
 def _room(nbytes: int) -> int:
-    """A size class, so that nearly equal buffers can take each other's place."""
-    step = 1 << max(nbytes.bit_length() - 3, 3)
-    room = -(-max(nbytes, 1) // step) * step
-    if room <= CACHE_LINE:
-        return 1 << (room - 1).bit_length()
-    return room + (5 * CACHE_LINE if room >= 4096 else 0)  # staggered, to spread over cache sets
+    if nbytes <= _SMALL_ROOM:
+        return 1 << (max(nbytes, 8) - 1).bit_length()
+    # An odd number of lines, so that arrays of one size are spread over the sets of the cache.
+    return (-(-nbytes // CACHE_LINE) + 4 * (nbytes >= 4096) | 1) * CACHE_LINE

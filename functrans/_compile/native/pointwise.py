@@ -35,6 +35,10 @@ _C_NAMES = {
     "power": "pow",
     "float_power": "pow",
 }
+COMBINERS = {
+    "sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "logical_or",
+    "all": "logical_and",
+}  # fmt: skip
 _RELATIONS = {
     "equal": "eq", "not_equal": "ne", "less": "lt", "less_equal": "le", "greater": "gt",
     "greater_equal": "ge",
@@ -46,7 +50,7 @@ def _c_function(name: str, *operands: Expr) -> Expr:
     return call(name + suffix, *operands, cost=_LIBRARY_CALL)
 
 
-def _intrinsic(name: str, *operands: Expr) -> Expr:
+def intrinsic(name: str, *operands: Expr) -> Expr:
     bits = 8 * operands[0].dtype.itemsize
     return call(f"llvm.{name}.f{bits}", *operands, cost=4 if name == "sqrt" else 1)
 
@@ -68,10 +72,14 @@ def is_nan(x: Expr) -> Expr:
 
 
 def magnitude(x: Expr) -> Expr:
-    return _intrinsic("fabs", x)
+    return intrinsic("fabs", x)
 
 
-def _sign(x: Expr) -> Expr:
+def log(x: Expr) -> Expr:
+    return _c_function("log", x)
+
+
+def sign(x: Expr) -> Expr:
     otherwise = select(is_nan(x), x, _like(0, x)) if x.dtype.kind == "f" else x
     if x.dtype.kind != "u":
         otherwise = select(compare("lt", x, 0), _like(-1, x), otherwise)
@@ -105,10 +113,10 @@ def _float_divmod(x: Expr, y: Expr) -> tuple[Expr, Expr]:
     rest = binary("frem", x, y, cost=_LIBRARY_CALL)
     wraps = _truth(rest) & (compare("lt", y, 0) ^ compare("lt", rest, 0))
     quotient = (x - rest) / y - select(wraps, _like(1, x), _like(0, x))
-    whole = _intrinsic("floor", quotient)
+    whole = intrinsic("floor", quotient)
     whole = select(compare("gt", quotient - whole, 0.5), whole + _like(1, x), whole)
-    whole = select(_truth(quotient), whole, _intrinsic("copysign", _like(0, x), x / y))
-    rest = select(_truth(rest), select(wraps, rest + y, rest), _intrinsic("copysign", rest, y))
+    whole = select(_truth(quotient), whole, intrinsic("copysign", _like(0, x), x / y))
+    rest = select(_truth(rest), select(wraps, rest + y, rest), intrinsic("copysign", rest, y))
     return select(_truth(y), whole, x / y), rest
 
 
@@ -182,7 +190,7 @@ _EVERY_KIND: dict[str, Rule] = {
     "positive": _same,
     "conjugate": _same,
     "square": lambda x: x * x,
-    "sign": _sign,
+    "sign": sign,
     "maximum": _extreme("gt"),
     "minimum": _extreme("lt"),
     "fmax": _extreme("gt", nan_wins=False),
@@ -199,7 +207,7 @@ _FLOATS: dict[str, Rule] = {
     **_EVERY_KIND,
     **{name: functools.partial(_c_function, c_name) for name, c_name in _C_NAMES.items()},
     **{
-        name: functools.partial(_intrinsic, name)
+        name: functools.partial(intrinsic, name)
         for name in ("sqrt", "fabs", "floor", "ceil", "trunc", "rint", "copysign")
     },
     **dict.fromkeys(("deg2rad", "radians"), lambda x: x * (_like(math.pi, x) / _like(180, x))),
@@ -213,6 +221,7 @@ _FLOATS: dict[str, Rule] = {
     "floor_divide": lambda x, y: _float_divmod(x, y)[0],
     "remainder": lambda x, y: _float_divmod(x, y)[1],
     "logaddexp": _logaddexp,
+    "expit": lambda x: _like(1, x) / (_like(1, x) + _c_function("exp", -x)),
     "isinf": lambda x: compare("eq", magnitude(x), math.inf),
     "isfinite": lambda x: compare("lt", magnitude(x), math.inf),
     "signbit": _sign_bit,
@@ -244,10 +253,37 @@ def rule_for(name: str, operands: Sequence[DType], result: DType) -> Rule | None
     return (_FLOATS if operands[-1].kind == "f" else _INTEGERS).get(name)
 
 
+def _half_integer_power(x: Expr, exponent: float) -> Expr:
+    """Unlike a square root, ``pow`` takes minus zero and minus infinity as positive."""
+    base = select(compare("eq", x, -math.inf), -x, x + _like(0, x))
+    root, one = intrinsic("sqrt", base), _like(1, x)
+    if exponent < 0:
+        base, root = one / base, one / root
+    return small_power(base, int(abs(exponent))) * root
+
+
 def power_rule(exponent: np.generic) -> Rule | None:
     """A short cut for a constant exponent. NumPy takes the same ones at a half and at minus one."""
     value = exponent.item()
-    if exponent.dtype.kind == "f" and value in (0.5, -1):
-        unary = _FLOATS["sqrt" if value == 0.5 else "reciprocal"]
-        return lambda x, y: unary(x)
-    return (lambda x, y: small_power(x, int(value))) if value in range(7) else None
+    if value in range(7):
+        return lambda x, y: small_power(x, int(value))
+    if exponent.dtype.kind != "f":
+        return None
+    if value == 0.5:
+        return lambda x, y: intrinsic("sqrt", x)
+    if value in range(-4, 0):
+        return lambda x, y: small_power(_like(1, x) / x, -int(value))
+    return (lambda x, y: _half_integer_power(x, value)) if 2 * value in range(-7, 8) else None
+
+
+def combiner(reduction: str, dtype: DType) -> Rule:
+    return (_FLOATS if dtype.kind == "f" else _INTEGERS)[COMBINERS[reduction]]
+
+
+def identity(reduction: str, dtype: DType) -> np.generic:
+    if reduction in ("max", "min") and dtype.kind != "b":
+        low, high = (
+            (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        )
+        return dtype.type(low if reduction == "max" else high)  # type: ignore[no-any-return]
+    return dtype.type(reduction in ("prod", "all", "min"))  # type: ignore[no-any-return]

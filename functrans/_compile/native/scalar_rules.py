@@ -1,67 +1,56 @@
-"""Lowers ops on small arrays. Most need no rule: their kernels run on arrays of expressions."""
+"""Ops on small arrays. Most need no rule: their kernels run on arrays of expressions.
+
+Lowering only notes which operation an op is. Its rule runs once for each distinct block.
+"""
 
 import functools
-import itertools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import numpy as np
 
 from functrans._compile.native import pointwise
-from functrans._compile.native.expressions import CONSTANT, Expr, constant, number, select
+from functrans._compile.native.expressions import (
+    BOOL,
+    CONSTANT,
+    Expr,
+    constant,
+    is_native,
+    number,
+    reachable,
+    scalar_array,
+    select,
+    unknown,
+)
 from functrans._compile.native.small_linalg import Elimination, eliminate
-from functrans._compile.native.steps import ASK_NUMPY
-from functrans._compile.native.values import Values, scalar_array
+from functrans._compile.native.steps import ASK_NUMPY, Operation
 from functrans._core.dispatch import Aliasing
-from functrans._core.spec import NDArray
+from functrans._core.spec import DType, NDArray, Shape
+from functrans._graph.passes import hashable_params
 from functrans._graph.program import Node, Var
 from functrans._ops.pointwise import POINTWISE
 
+Require = Callable[[Expr, Expr], None]
+
 _REARRANGE = {
-    "copy",
-    "reshape",
-    "transpose",
-    "broadcast_to",
-    "slice",
-    "stop_gradient",
-    "concatenate",
-    "stack",
-}
-_INDEXED = {"take": 1, "put": 2, "add_at": 2}  # how many operands come before the indices
-_MATRIX = {"inv", "solve", "det", "slogdet"}
-_SMALL_MATRICES = 36  # elements
-COMBINERS = {
-    "sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "logical_or",
-    "all": "logical_and",
+    "copy", "reshape", "transpose", "broadcast_to", "slice", "stop_gradient", "concatenate", "stack"
 }  # fmt: skip
+_INDEXED = {"take": 1, "put": 2, "add_at": 2}  # how many operands come before the indices
+_MATRIX = {"inv", "inverse_or_nan", "solve", "det", "slogdet"}
+_SMALL_MATRICES = 36  # elements
+_ASK_NUMPY = constant(np.int32(ASK_NUMPY))
 
 
-def extent(node: Node) -> int:
-    """The size of the largest array that an op touches."""
-    return max([math.prod(x.shape) for x in (*node.operands, *node.results)])
-
-
-def instructions(node: Node) -> int:
-    """Roughly how many instructions an op takes as scalars."""
-    name, size = node.op.name, math.prod(node.results[0].shape)
-    if name == "matmul":
-        return 2 * size * node.operands[0].shape[-1]  # type: ignore[no-any-return]
-    if name.startswith("scale"):
-        return 3 * size
-    if name == "add_at":
-        return math.prod(node.operands[1].shape)
-    return 0 if name in _REARRANGE or name in _INDEXED or name in _MATRIX else extent(node)
+def _short_cut(node: Node) -> pointwise.Rule | None:
+    exponent = node.operands[-1]
+    is_fixed = node.op.name == "power" and type(exponent) is not Var and not exponent.shape
+    return pointwise.power_rule(exponent) if is_fixed else None
 
 
 def pointwise_rule(node: Node) -> pointwise.Rule | None:
     dtypes = [x.dtype for x in node.operands]
-    exponent = node.operands[-1]
-    if node.op.name == "power" and type(exponent) is not Var and not exponent.shape:
-        short_cut = pointwise.power_rule(exponent)
-        if short_cut:
-            return short_cut
-    return pointwise.rule_for(node.op.name, dtypes, node.results[0].dtype)
+    return _short_cut(node) or pointwise.rule_for(node.op.name, dtypes, node.results[0].dtype)
 
 
 def casts_to_integer(node: Node) -> bool:
@@ -73,23 +62,12 @@ def casts_to_integer(node: Node) -> bool:
     )
 
 
-def _pointwise(values: Values, node: Node) -> NDArray | None:
-    rule = pointwise_rule(node)
+def _pointwise(node: Node, require: Require, *operands: NDArray) -> NDArray | None:
+    rule, (result,) = pointwise_rule(node), node.results
     if rule is None:
         return None
-    (result,) = node.results
-    operands = [values.scalars(x) for x in node.operands]
-    columns = [
-        x.flat
-        if x.shape == result.shape
-        else itertools.repeat(x[()])
-        if not x.shape
-        else np.broadcast_to(x, result.shape).flat
-        for x in operands
-    ]
-    if casts_to_integer(node):
-        fits = [pointwise.fits_integer(x, result.dtype) for x in operands[0].flat]
-        values.require(scalar_array(fits, result.shape), ASK_NUMPY)
+    for x in operands[0].flat if casts_to_integer(node) else ():
+        require(pointwise.fits_integer(x, result.dtype), _ASK_NUMPY)
 
     def element(*items: Expr) -> Expr:
         if all(item.text is CONSTANT for item in items) and not node.raises:
@@ -99,21 +77,17 @@ def _pointwise(values: Values, node: Node) -> NDArray | None:
                 )
         return rule(*items)
 
-    return scalar_array(
-        list(itertools.islice(map(element, *columns), math.prod(result.shape))), result.shape
-    )
+    columns = [
+        (x if x.shape == result.shape else np.broadcast_to(x, result.shape)) for x in operands
+    ]
+    return scalar_array(list(map(element, *(x.flat for x in columns))), result.shape)
 
 
-def _as_scalars(x: Any) -> NDArray:
-    return x if isinstance(x, np.ndarray) else scalar_array([x], ())
-
-
-def _run_kernel(values: Values, node: Node) -> NDArray | None:
-    count = _INDEXED.get(node.op.name, len(node.operands))
-    indices = node.operands[count:]
+def _run_kernel(node: Node, require: Require, *given: NDArray) -> NDArray | None:
+    count = _INDEXED.get(node.op.name, len(given))
+    operands, indices = list(given[:count]), node.operands[count:]
     if any(type(index) is Var for index in indices):
         return None
-    operands = [values.scalars(x) for x in node.operands[:count]]
     if node.op.aliasing is Aliasing.CONSUME:
         operands[0] = operands[0].copy()
         operands[1] = operands[1][()]  # an element must not be stored as a 0-d array
@@ -122,76 +96,125 @@ def _run_kernel(values: Values, node: Node) -> NDArray | None:
     if node.op.name == "stack":
         return np.stack(operands, node.params["axis"])
     try:
-        return _as_scalars(node.op.kernel(*operands, *indices, **node.params))
+        out = node.op.kernel(*operands, *indices, **node.params)
     except IndexError:
         return None  # to be raised when the program runs
+    return out if isinstance(out, np.ndarray) else scalar_array([out], ())
 
 
-def _reduce(values: Values, node: Node) -> NDArray | None:
-    (x,), (result,) = node.operands, node.results
-    combine = pointwise.rule_for(COMBINERS[node.op.name], [x.dtype] * 2, x.dtype)
-    assert combine is not None
-    axes = node.params["axes"]
-    rows = np.moveaxis(values.scalars(x), axes, range(-len(axes), 0)).reshape(
-        math.prod(result.shape), -1
-    )
+def _reduce(node: Node, require: Require, x: NDArray) -> NDArray:
+    (result,), axes = node.results, node.params["axes"]
+    combine = pointwise.combiner(node.op.name, result.dtype)
+    rows = np.moveaxis(x, axes, range(-len(axes), 0)).reshape(math.prod(result.shape), -1)
     return scalar_array([functools.reduce(combine, row) for row in rows], result.shape)
 
 
 def _slogdet(done: Elimination) -> list[Expr]:
-    dtype = done.rows[0][0].dtype
-    sign, log = (pointwise.rule_for(name, [dtype], dtype) for name in ("sign", "log"))
-    assert sign is not None
-    assert log is not None
-    signs = functools.reduce(Expr.__mul__, map(sign, done.pivots()))
-    logs = (log(pointwise.magnitude(pivot)) for pivot in done.pivots())
+    signs = functools.reduce(Expr.__mul__, map(pointwise.sign, done.pivots()))
+    logs = (pointwise.log(pointwise.magnitude(pivot)) for pivot in done.pivots())
     return [select(done.negated, -signs, signs), functools.reduce(Expr.__add__, logs)]
 
 
-def _matrix(values: Values, node: Node) -> Any:
-    name, a = node.op.name, values.scalars(node.operands[0])
-    size, dtype, shape = a.shape[-1], node.operands[0].dtype, node.results[0].shape
+def _matrix(node: Node, require: Require, a: NDArray, *given: NDArray) -> Any:
+    name, size = node.op.name, a.shape[-1]
+    dtype, shape = node.operands[0].dtype, node.results[0].shape
     if dtype.itemsize < 8:  # NumPy factorises in double precision whatever it is given
         return None
-    if name == "solve":
-        a, sides = (
-            np.broadcast_to(a, (*shape[:-1], size)),
-            np.broadcast_to(values.scalars(node.operands[1]), shape),
-        )
+    if given:
+        a, sides = np.broadcast_to(a, (*shape[:-1], size)), np.broadcast_to(given[0], shape)
     else:
-        columns = np.eye(size, size if name == "inv" else 0)
+        columns = np.eye(size, size if name.startswith("inv") else 0)
         sides = scalar_array([number(x, dtype) for x in columns.flat], columns.shape)
         sides = np.broadcast_to(sides, a.shape[:-1] + columns.shape[1:])
     found = [eliminate(a[at].tolist(), sides[at].tolist()) for at in np.ndindex(a.shape[:-2])]
     if name == "det":
         return scalar_array([done.determinant() for done in found], shape)
-    # Whether a nearly singular matrix counts as singular is for LAPACK to say.
-    values.require(scalar_array([done.is_regular for done in found], (len(found),)), ASK_NUMPY)
+    for done in found:  # whether a nearly singular matrix counts as singular is for LAPACK to say
+        require(done.is_regular, _ASK_NUMPY)
     if name == "slogdet":
         return [scalar_array(column, shape) for column in zip(*map(_slogdet, found), strict=True)]
     return scalar_array([x for done in found for row in done.solution() for x in row], shape)
 
 
-_RULES: dict[str, Callable[[Values, Node], Any]] = {
-    **dict.fromkeys((*_REARRANGE, *_INDEXED), _run_kernel),
-    **dict.fromkeys(COMBINERS, _reduce),
+_RULES: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys((*_REARRANGE, *_INDEXED, "matmul"), _run_kernel),
+    **dict.fromkeys(pointwise.COMBINERS, _reduce),
     **dict.fromkeys(_MATRIX, _matrix),
-    "matmul": _run_kernel,
-    "cumsum": lambda values, node: np.add.accumulate(
-        values.scalars(node.operands[0]), node.params["axis"]
-    ),
-    "cumprod": lambda values, node: np.multiply.accumulate(
-        values.scalars(node.operands[0]), node.params["axis"]
-    ),
+    "cumsum": lambda node, require, x: np.add.accumulate(x, node.params["axis"]),
+    "cumprod": lambda node, require, x: np.multiply.accumulate(x, node.params["axis"]),
 }
 
 
-def lower(values: Values, node: Node, small_size: int) -> Any:
-    sizes = [math.prod(x.shape) for x in (*node.operands, *node.results)]
-    limit = _SMALL_MATRICES if node.op.name in _MATRIX else small_size  # they have no loop form
-    if max(sizes) > limit or not min(sizes):
+def _operation(node: Node) -> Operation | None:
+    """Try an op's rule on unknown operands, to see whether it applies and what it costs."""
+    rule = _pointwise if node.op in POINTWISE else _RULES[node.op.name]
+    if not all(is_native(x.dtype) for x in (*node.operands, *node.results)):
         return None
-    if node.is_view and not values.is_scalars(node.operands[0]):
-        return None  # a view of memory costs nothing, and loads only what is used
-    rule = _pointwise if node.op in POINTWISE else _RULES.get(node.op.name)
-    return rule(values, node) if rule else None
+
+    def expand(require: Require, *operands: NDArray) -> Sequence[NDArray]:
+        out: Any = rule(node, require, *operands)
+        return out if node.op.multiple or out is None else [out]  # type: ignore[no-any-return]
+
+    unknowns = [
+        scalar_array([unknown(x.dtype) for _ in range(math.prod(x.shape))], x.shape)
+        for x in node.operands
+    ]
+    if (results := expand(lambda condition, status: None, *unknowns)) is None:
+        return None
+    work = reachable(x for result in results for x in result.flat)
+    return Operation(expand, 1 + sum(bool(x.operands) for x in work))
+
+
+def _built_in(node: Node) -> tuple[Hashable, ...]:
+    """The operands that a rule reads from the node itself, as they choose its instructions."""
+    chosen = node.operands[
+        1 if _short_cut(node) else _INDEXED.get(node.op.name, len(node.operands)) :
+    ]
+    return tuple([type(x) is Var or x.tobytes() for x in chosen])
+
+
+class Operations:
+    """Gives one and the same operation to ops that differ only in their operands' values."""
+
+    def __init__(self, small_size: int) -> None:
+        self._small_size = small_size
+        self._known: dict[Hashable, Operation | None] = {}
+
+    def of(self, node: Node) -> Operation | None:
+        op, operands, params, results, _ = node
+        if op not in POINTWISE and op.name not in _RULES:
+            return None
+        # Matrices have no loop form, so their limit stays as it is in a long program.
+        limit = _SMALL_MATRICES if op.name in _MATRIX else self._small_size
+        key: list[Any] = [op]
+        for x in (*operands, *results):
+            if x.shape and not 0 < math.prod(x.shape) <= limit:
+                return None
+            key += x.shape, x.dtype
+        if params:
+            key += hashable_params(params)
+        if op.name in _INDEXED or op.name == "power":
+            key.append(_built_in(node))
+        try:
+            return self._known[tuple(key)]
+        except KeyError:
+            return self._known.setdefault(tuple(key), _operation(node))
+
+
+@functools.lru_cache(maxsize=1024)
+def transfer(source: Shape, target: Shape, dtype: DType, adds: bool) -> Operation:
+    """Copies its operand, or else adds its two. The dtype only keeps operations apart."""
+
+    def expand(require: Require, x: NDArray, *others: NDArray) -> list[NDArray]:
+        return [np.asarray(x + others[0]) if adds else x]
+
+    return Operation(expand, math.prod(target) * (1 + adds) + 1)
+
+
+@functools.lru_cache(maxsize=1024)
+def requirement(shape: Shape) -> Operation:
+    def expand(require: Require, holds: NDArray, status: NDArray) -> list[NDArray]:
+        require(functools.reduce(Expr.__and__, holds.flat, number(True, BOOL)), status[()])
+        return []
+
+    return Operation(expand, math.prod(shape) + 1)

@@ -1,72 +1,82 @@
-"""What a compiled program does, in order. Each step has a serial number, as expressions do."""
+"""What a compiled program does, in order."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Sequence
+from typing import Any, NamedTuple
 
-from functrans._compile.native.expressions import Expr, next_serial
+from functrans._compile.native.expressions import Expr
 from functrans._compile.native.memory import Buffer, Region
-from functrans._core.spec import Shape
+from functrans._core.spec import DType, NDArray, Shape
 from functrans._graph.program import Node
 
 # A step returns a status. Each above these stands for a `check` op of the program.
 SUCCESS, JUMP, RUN_KERNEL, ASK_NUMPY, FIRST_CHECK = range(5)
 
 
-@dataclass(eq=False, slots=True)
-class Step:
-    serial: int = field(default_factory=next_serial, kw_only=True)
+class Small:
+    """A small array whose elements stay in registers for as long as its block lasts."""
+
+    __slots__ = ("block", "dtype", "home", "number", "shape")
+
+    block: int
+    number: int  # among the values of its block
+
+    def __init__(self, shape: Shape, dtype: DType) -> None:
+        self.shape, self.dtype = shape, dtype
+        self.home: Region | None = None  # where later blocks find it
 
 
-@dataclass(eq=False, slots=True)
-class Store(Step):
-    value: Expr
-    target: Region  # one element
+class Operation:
+    """What one op does to small arrays of given shapes.
+
+    ``expand(require, *operands)`` maps arrays of expressions to a list of them. It may call
+    ``require(condition, status)`` to have the program stop unless the condition holds.
+    """
+
+    __slots__ = ("cost", "expand")
+
+    def __init__(self, expand: Callable[..., Sequence[NDArray]], cost: int) -> None:
+        self.expand, self.cost = expand, cost  # in instructions
 
 
-@dataclass(eq=False, slots=True)
-class Require(Step):
-    """Stop with a status unless a scalar is true."""
+class Scalars(NamedTuple):
+    """An operation on small arrays. Each is a ``Small``, a ``Region`` or a constant."""
 
-    value: Expr
-    status: int
+    operation: Operation
+    operands: Sequence[Any]
+    results: Sequence[Small | Region]
 
 
-@dataclass(eq=False, slots=True)
-class Loop(Step):
+class Loop(NamedTuple):
     """Store an expression at every index of a shape, or without a target, require it there."""
 
     shape: Shape
     value: Expr
     target: Expr | None  # a load, which names the place
+    reduction: str = ""  # the op that combines the values for a place, if the target repeats any
     status: int = SUCCESS
-    in_order: bool = False  # whether indices repeat, so that the last write must win
 
 
-@dataclass(eq=False, slots=True)
-class Product(Step):
-    """BLAS products of a stack of matrices. Each region has three axes."""
-
-    left: Region
-    right: Region
-    target: Region
-
-
-@dataclass(eq=False, slots=True)
-class Fallback(Step):
+class Fallback(NamedTuple):
     """A node that runs its NumPy kernel, between two stretches of machine code."""
 
     node: Node
     operands: list[Region]
     results: list[Region]
 
+    @property
+    def buffers(self) -> list[Buffer]:
+        return [region.buffer for region in (*self.operands, *self.results)]
 
-@dataclass(eq=False, slots=True)
-class Label(Step):
+    @property
+    def written(self) -> list[Buffer]:
+        return [region.buffer for region in self.results]
+
+
+class Label(NamedTuple):
     name: object
 
 
-@dataclass(eq=False, slots=True)
-class Jump(Step):
+class Jump(NamedTuple):
     label: object
     unless: Region  # one bool
 
@@ -74,12 +84,24 @@ class Jump(Step):
 class Routine(NamedTuple):
     """A step as the driver sees it: an LLVM function, and the words that it is called with.
 
-    A region among the words becomes two, its array and its offset, once the arena is planned.
+    Once memory is planned, a buffer among the words becomes its array, and a region its offset.
     """
 
+    kind: str  # as `explain` counts it
     text: str
-    words: list[int | Region]
+    words: Sequence["Word"]
+    written: Collection[Buffer] = ()
+    pieces: int = 1  # it is called once for each, by any threads in any order
 
     @property
     def buffers(self) -> list[Buffer]:
         return [word.buffer for word in self.words if isinstance(word, Region)]
+
+
+Word = int | Buffer | Region
+Step = Scalars | Loop | Fallback | Label | Jump | Routine
+
+
+def addresses(*regions: Region) -> list[Word]:
+    """The words that ``Function.pointer`` reads."""
+    return [word for region in regions for word in (region.buffer, region)]

@@ -1,31 +1,31 @@
 """The forms that a value takes while it is being compiled, and the moves between them.
 
-A small value is an ndarray of expressions, one per element. A large one is ``Fused``: a single
-expression over regions of its own shape, which costs no loop until something needs it in memory.
+A small value is ``Small``, and lives in registers. A large one is ``Fused``: a single expression
+over regions of its own shape, which costs no loop until something needs it in memory.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from functrans._array.layout import Layout
+from functrans._compile.native import scalar_rules
 from functrans._compile.native.expressions import (
     LOAD,
     Expr,
-    constant,
     load,
     reachable,
     regions_read,
     with_regions,
 )
 from functrans._compile.native.memory import Buffer, ConstantPool, Region, allocate
-from functrans._compile.native.steps import Loop, Require, Step, Store
-from functrans._core.spec import NDArray, Shape
+from functrans._compile.native.steps import Loop, Scalars, Small, Step
+from functrans._core.spec import Shape
 from functrans._graph.program import Var
 
-_LONGEST_FUSION = 64  # instructions in one loop's body
+_LONGEST_FUSION = 64  # instructions in one expression
 
 
 class Fused(NamedTuple):
@@ -56,33 +56,27 @@ def stored(region: Region) -> Fused:
     return Fused(load(region), region.shape)
 
 
-def scalar_array(items: Sequence[Expr], shape: Shape) -> NDArray:
-    array = np.empty(len(items), object)
-    array[:] = items
-    return array.reshape(shape)
-
-
 class Values:
     """Holds each live variable's form, and the steps that changing forms has taken so far."""
 
-    def __init__(self, outer: "Values | None") -> None:
+    def __init__(self, small_size: int, outer: "Values | None") -> None:
+        self.small_size = small_size  # the most elements that a small value has
         self.steps: list[Step] = outer.steps if outer else []
         self.constants: ConstantPool = outer.constants if outer else ConstantPool()
-        self.forms: dict[Var, NDArray | Fused] = {}
+        self.forms: dict[Var, Small | Fused] = {}
+        self.transposes: dict[Var, Var] = {}  # of each matrix that is another's transpose
+        self.factorised: dict[Var, Any] = {}
         self._in_memory: dict[Var, Region] = {}  # the small values that have also been stored
 
     def is_scalars(self, x: Any) -> bool:
-        return type(x) is not Var or type(self.forms[x]) is np.ndarray
+        return type(x) is not Var or type(self.forms[x]) is Small
 
-    def scalars(self, x: Any) -> NDArray:
+    def scalars(self, x: Any) -> Any:
+        """A small value as an operand of ``Scalars``."""
         if type(x) is not Var:
-            return scalar_array([constant(item) for item in np.asarray(x).flat], x.shape)
+            return x
         form = self.forms[x]
-        return self.loaded(self.region(x)) if isinstance(form, Fused) else form
-
-    @staticmethod
-    def loaded(region: Region) -> NDArray:
-        return scalar_array([load(element) for element in region.elements()], region.shape)
+        return form if type(form) is Small else self.region(x)
 
     def fused(self, x: Any, shape: Shape | None = None) -> Fused:
         """A value as one expression, broadcast to ``shape`` if that is given."""
@@ -99,7 +93,8 @@ class Values:
             return self.constants.region(x)
         form = self.forms[x]
         if isinstance(form, Fused):
-            self.forms[x] = stored(region := form.region or self.materialise(form))
+            if (region := form.region) is None:
+                self.forms[x] = stored(region := self.materialise(form))
             return region
         if x not in self._in_memory:
             self._in_memory[x] = allocate(x.shape, x.dtype)
@@ -115,25 +110,31 @@ class Values:
         self.loop(form.value, load(target))
         return target
 
-    def store(self, scalars: NDArray, target: Region) -> None:
-        items = (
-            scalars if scalars.shape == target.shape else np.broadcast_to(scalars, target.shape)
-        ).flat
-        self.steps += map(Store, items, target.elements())
+    def loaded(self, region: Region) -> Small:
+        """What a small region holds now."""
+        self.store(region, small := Small(region.shape, region.dtype))
+        return small
 
-    def loop(self, value: Expr, target: Expr, in_order: bool = False) -> None:
+    def store(self, source: Any, target: Region | Small, adds: bool = False) -> None:
+        """Copy or add an operand of ``Scalars``, which is broadcast."""
+        operation = scalar_rules.transfer(source.shape, target.shape, target.dtype, adds)
+        self.steps.append(Scalars(operation, (target, source) if adds else (source,), (target,)))
+
+    def loop(self, value: Expr, target: Expr, reduction: str = "") -> None:
         if target.payload.layout.size:
-            self.steps.append(Loop(target.payload.shape, value, target, in_order=in_order))
+            self.steps.append(Loop(target.payload.shape, value, target, reduction))
 
-    def require(self, condition: NDArray | Fused, status: int) -> None:
+    def require(self, condition: Any, status: int) -> None:
+        """Stop with a status unless a ``Fused``, or an operand of ``Scalars``, is all true."""
         if not isinstance(condition, Fused):
-            self.steps += [Require(item, status) for item in condition.flat]
+            operation = scalar_rules.requirement(condition.shape)
+            self.steps.append(Scalars(operation, (condition, np.int32(status)), ()))
         elif math.prod(condition.shape):
-            self.steps.append(Loop(condition.shape, condition.value, None, status))
+            self.steps.append(Loop(condition.shape, condition.value, None, status=status))
 
-    def define(self, variable: Var, form: NDArray | Fused, uses: int = 1) -> None:
+    def define(self, variable: Var, form: Small | Fused, uses: int = 1) -> None:
         self.forms[variable] = form
-        if isinstance(form, Fused) and form.region is None:
+        if type(form) is Fused and form.region is None:
             if len(reachable([form.value])) > _LONGEST_FUSION or (uses > 1 and not form.is_cheap()):
                 self.region(variable)
             else:

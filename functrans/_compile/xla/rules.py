@@ -311,6 +311,7 @@ _SCALES: dict[str, Callable[..., Any]] = {
 }
 _INEXACT: dict[str, Rule] = {
     "inv": _raising(_in_double(jnp.linalg.inv)),
+    "inverse_or_nan": _raising(_in_double(jnp.linalg.inv)),
     "solve": _raising(_in_double(jnp.linalg.solve)),
     "cholesky": _raising(_in_double(lambda a: jnp.linalg.cholesky(a, symmetrize_input=False))),
     "det": _in_double(_det),

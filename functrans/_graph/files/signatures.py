@@ -226,7 +226,7 @@ _CORE: dict[str, Condition] = {
     "convolve": _convolve,
     **_each("fft ifft rfft", _fourier(lambda n: n)),
     "irfft": _fourier(lambda n: n // 2 + 1),
-    **_each("inv det slogdet cofactors cholesky lu_factor complex_eig", _square),
+    **_each("inv inverse_or_nan det slogdet cofactors cholesky lu_factor complex_eig", _square),
     "det_curvature": lambda a, direction: _system(a, direction) and _square(direction),
     "solve": _system,
     "solve_triangular": lambda a, b, *, lower: _system(a, b),

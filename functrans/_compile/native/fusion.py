@@ -1,0 +1,133 @@
+"""Joins kernels that go over the same elements, and drops the stores that nothing then reads.
+
+Expressions are fused as they are lowered, but only while each has one use. This finds the rest:
+a value with several uses, reductions of one array, and the arrays that live only between those.
+"""
+
+import collections
+import math
+from collections.abc import Sequence
+
+from functrans._compile.native.expressions import LOAD
+from functrans._compile.native.kernels import (
+    LONGEST,
+    Kernel,
+    arranged,
+    common_shape,
+    joined,
+    split,
+)
+from functrans._compile.native.memory import ARENA, Buffer, Region
+from functrans._compile.native.steps import Fallback, Jump, Label, Routine
+
+Fusible = Kernel | Routine | Fallback | Jump | Label
+
+_REACH = 12  # how many steps back to look for a partner
+_MOST_REGIONS = 24  # more streams of memory than this evict each other from the cache
+
+
+class _Entry:
+    def __init__(self, step: Kernel | Routine | Fallback) -> None:
+        self.step, self.touched, self.written = step, set(step.buffers), set(step.written)
+
+    def commutes_with(self, others: Sequence["_Entry"]) -> bool:
+        return all(
+            self.written.isdisjoint(x.touched) and x.written.isdisjoint(self.touched)
+            for x in others
+        )
+
+
+def _gathered(kernel: Kernel) -> set[Buffer]:
+    return {kernel.regions[x.payload].buffer for x in kernel.code if x.text is LOAD and x.operands}
+
+
+def _are_apart(a: Region, b: Region) -> bool:
+    unit = math.gcd(*a.layout.strides, *b.layout.strides)  # unrolling leaves interleaved regions
+    return not a.may_overlap(b) or (unit > 1 and (a.layout.offset - b.layout.offset) % unit != 0)
+
+
+def _writes_in_step(writer: Kernel, other: Kernel) -> bool:
+    """Whether the other kernel touches what this one writes only at the index that writes it."""
+    if not _gathered(other).isdisjoint(writer.written):
+        return False
+    for effect in writer.effects:
+        target = writer.regions[effect.place or 0]
+        for region in other.regions:
+            if region.buffer is target.buffer:
+                in_step = region == target and not effect.reduction
+                if not (in_step or _are_apart(region, target)):
+                    return False
+    return True
+
+
+def _join(first: Kernel, second: Kernel) -> Kernel | None:
+    shape = common_shape(first.shape, second.shape)
+    if shape is None or len(first.code) + len(second.code) > LONGEST:
+        return None
+    if shape != first.shape and shape != second.shape:
+        return None  # its innermost loop could be shorter than either's
+    first, second = split(first, shape), split(second, shape)
+    streams = [{x for x in k.regions if any(x.layout.strides)} for k in (first, second)]
+    if streams[0].isdisjoint(streams[1]) or len(streams[0] | streams[1]) > _MOST_REGIONS:
+        return None
+    is_safe = _writes_in_step(first, second) and _writes_in_step(second, first)
+    return joined(first, second) if is_safe else None
+
+
+def _is_free(step: Fusible) -> bool:
+    return isinstance(step, Kernel) and not step.status and not step.scatters
+
+
+def _absorb(entries: list[_Entry], at: int) -> int | None:
+    """Join a kernel with an earlier one, by moving either to the other. Gives the new position."""
+    late = entries[at]
+    for position in reversed(range(max(at - _REACH, 0), at)):
+        early, between = entries[position], entries[position + 1 : at]
+        if early.touched.isdisjoint(late.touched) or not _is_free(early.step):
+            continue
+        assert isinstance(early.step, Kernel)
+        assert isinstance(late.step, Kernel)
+        sinks = early.commutes_with(between)
+        # A gather must stay behind the check of its indices.
+        if (sinks or (late.commutes_with(between) and not _gathered(late.step))) and (
+            both := _join(early.step, late.step)
+        ):
+            entries[position : at + 1] = (
+                [*between, _Entry(both)] if sinks else [_Entry(both), *between]
+            )
+            return at - 1 if sinks else position
+    return None
+
+
+def _without_dead_stores(steps: list[Fusible]) -> list[Fusible]:
+    read: collections.Counter[Buffer] = collections.Counter()
+    for step in steps:
+        if isinstance(step, Kernel):
+            read.update(step.regions[x.payload].buffer for x in step.code if x.text is LOAD)
+        elif not isinstance(step, Label):
+            read.update([step.unless.buffer] if isinstance(step, Jump) else step.buffers)
+    kept = []
+    for step in steps:
+        if isinstance(step, Kernel) and len(step.effects) > 1:
+            pairs = zip(step.effects, step.written, strict=True)
+            effects = tuple(x for x, buffer in pairs if buffer in read or buffer.array != ARENA)
+            if not effects:
+                continue
+            step = arranged(joined(step._replace(effects=effects)), in_order=True)
+        kept.append(step)
+    return kept
+
+
+def fuse(steps: Sequence[Fusible]) -> list[Fusible]:
+    fused: list[Fusible] = []
+    entries: list[_Entry] = []
+    for step in steps:
+        if isinstance(step, Jump | Label):
+            fused += [*(entry.step for entry in entries), step]
+            entries = []
+            continue
+        entries.append(_Entry(step))
+        at = len(entries) - 1 if _is_free(step) else None
+        while at is not None:
+            at = _absorb(entries, at)
+    return _without_dead_stores([*fused, *(entry.step for entry in entries)])

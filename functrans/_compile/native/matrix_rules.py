@@ -1,0 +1,168 @@
+"""Lowers sums of products to matrix products, and solves to one LU factorisation for each matrix."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from functrans._array.layout import Layout, dense
+from functrans._compile.native import blas, pointwise
+from functrans._compile.native.expressions import LOAD, Expr, compare, load, number, select
+from functrans._compile.native.memory import Region, allocate
+from functrans._compile.native.products import product_routine
+from functrans._compile.native.reductions import accumulate
+from functrans._compile.native.steps import ASK_NUMPY
+from functrans._compile.native.values import Fused, Values, stored
+from functrans._core.spec import Shape
+from functrans._graph.program import Node, Var
+
+_THINNEST = 5  # rows, columns and terms. With fewer, a loop is faster, and can be fused.
+_BLAS_FROM = 2**30  # multiplications: here a library tuned to the machine repays its own threads
+_INTEGER = np.dtype(np.int32)
+
+
+def _grouped(values: Values, region: Region, *groups: list[int]) -> Region:
+    """A region with one axis for each group of its own, copied if its strides do not allow that."""
+    layout = region.layout.select([axis for group in groups for axis in group])
+    shape = tuple(math.prod(region.shape[axis] for axis in group) for group in groups)
+    if (merged := layout.reshaped(shape)) is not None:
+        return region.at(merged)
+    return values.materialise(stored(region.at(layout)), tuple(range(len(layout.shape)))).at(
+        dense(shape)
+    )
+
+
+def _by_blas(values: Values, left: Region, right: Region, target: Region) -> bool:
+    (count, rows, depth), columns = left.shape, right.shape[2]
+    first, second = blas.matrix_form(right.layout), blas.matrix_form(left.layout)
+    is_large = (
+        rows * depth * columns >= _BLAS_FROM
+        and max(left.shape + right.shape) <= blas.LARGEST_EXTENT
+    )
+    if not (is_large and first and second):
+        return False
+    one, zero = (values.region(target.dtype.type(n)) for n in (1, 0))
+    for index in range(count):
+        a, b, c = (
+            x.at(Layout(x.layout.offset + index * x.layout.strides[0], (), ()))
+            for x in (right, left, target)  # BLAS is column-major, so it makes the transpose
+        )
+        name = "dgemm" if target.dtype.itemsize == 8 else "sgemm"
+        sizes = first[0], second[0], columns, rows, depth
+        operands = one, a, first[1], b, second[1], zero, c, columns
+        values.steps.append(blas.fortran_call("blas", name, *sizes, *operands, written=[c]))
+    return True
+
+
+def contract(values: Values, form: Fused, axes: Shape) -> Fused:
+    """The sum of an expression over some axes, as a matrix product if it is one."""
+    factors = [x.payload for x in form.value.operands if x.text is LOAD and not x.operands]
+    if len(factors) != 2 or not form.value.text.startswith("fmul") or 0 in form.shape:
+        return accumulate(values, "sum", form, axes)
+    kept = [axis for axis in range(len(form.shape)) if axis not in axes]
+    if kept and not factors[1].layout.strides[kept[-1]]:
+        factors.reverse()  # so that the result is in C order
+    left, right = factors
+    rows = [axis for axis in kept if not right.layout.strides[axis]]
+    columns = [axis for axis in kept if not left.layout.strides[axis] and axis not in rows]
+    stack = [axis for axis in kept if axis not in rows + columns]
+    if any(math.prod(form.shape[a] for a in group) < _THINNEST for group in (rows, columns, axes)):
+        return accumulate(values, "sum", form, axes)
+    order = tuple(map(kept.index, stack + rows + columns))
+    result = allocate(tuple(form.shape[axis] for axis in kept), left.dtype, order)
+    left = _grouped(values, left, stack, rows, list(axes))
+    right = _grouped(values, right, stack, list(axes), columns)
+    target = result.at(dense(left.shape[:2] + right.shape[2:]))
+    if not _by_blas(values, left, right, target):
+        values.steps.append(product_routine(left, right, target))
+    return stored(result)
+
+
+def matmul(values: Values, node: Node) -> Fused:
+    (a, b), (result,) = node.operands, node.results
+    left = (*a.shape[:-2], a.shape[-2] if a.ndim > 1 else 1, a.shape[-1], 1)
+    right = (*b.shape[:-2], 1, a.shape[-1], b.shape[-1] if b.ndim > 1 else 1)
+    shape = np.broadcast_shapes(left, right)
+
+    def factor(x: Any, padded: Shape) -> Expr:
+        form = (
+            values.fused(x) if math.prod(padded) == math.prod(shape) else stored(values.region(x))
+        )
+        return form.viewed(shape, lambda layout: layout.reshaped(padded).broadcast(shape)).value  # type: ignore[union-attr]
+
+    form = contract(values, Fused(factor(a, left) * factor(b, right), shape), (len(shape) - 2,))
+    return form.viewed(result.shape, lambda layout: layout.reshaped(result.shape))  # type: ignore[arg-type, return-value]
+
+
+class _Factors(NamedTuple):
+    packed: Region  # both triangles, in Fortran's order
+    pivots: Region
+    is_transpose: bool  # of the matrix that they are kept under
+
+    @property
+    def diagonal(self) -> Expr:
+        return load(_diagonal(self.packed))
+
+
+def _diagonal(square: Region) -> Region:
+    return square.at(Layout(0, square.shape[:1], (square.shape[0] + 1,)))
+
+
+def _factorise(values: Values, matrix: Any) -> tuple[_Factors, str]:
+    """Factors of a matrix or of its transpose, and LAPACK's letter for which."""
+    original, is_transpose = (
+        matrix if type(matrix) is Var else Var(matrix.shape, matrix.dtype),
+        False,
+    )
+    while original in values.transposes:
+        original, is_transpose = values.transposes[original], not is_transpose
+    if original not in values.factorised:
+        n, packed = matrix.shape[0], values.materialise(values.fused(matrix), (1, 0))
+        scale = accumulate(values, "max", Fused(pointwise.magnitude(load(packed)), (n, n)), (0,))
+        factors = _Factors(packed, allocate((n,), _INTEGER), is_transpose)
+        written = [packed, factors.pivots, allocate((), _INTEGER)]
+        values.steps.append(
+            blas.fortran_call("lapack", "dgetrf", n, n, packed, n, *written[1:], written=written)
+        )
+        # Whether a nearly singular matrix counts as singular is for NumPy to say.
+        noise = scale.value * number(4 * n * np.finfo(float).eps, matrix.dtype)
+        is_regular = compare("gt", pointwise.magnitude(factors.diagonal), noise)
+        values.require(Fused(is_regular, (n,)), ASK_NUMPY)
+        values.factorised[original] = factors
+    factors = values.factorised[original]
+    return factors, "N" if factors.is_transpose == is_transpose else "T"
+
+
+def _solve_in_place(values: Values, matrix: Any, sides: Region) -> Fused:
+    (packed, pivots, _), letter = _factorise(values, matrix)
+    (n, count), written = sides.shape, [sides, allocate((), _INTEGER)]
+    arguments = letter, n, count, packed, n, pivots, sides, n, written[1]
+    values.steps.append(blas.fortran_call("lapack", "dgetrs", *arguments, written=written))
+    return stored(sides)
+
+
+def _slogdet(values: Values, matrix: Any) -> list[Fused]:
+    (factors, _), shape = _factorise(values, matrix), matrix.shape[:1]
+    unmoved = values.region(np.arange(1, shape[0] + 1, dtype=_INTEGER))
+    signs = pointwise.sign(factors.diagonal)
+    signs = select(compare("eq", load(factors.pivots), load(unmoved)), signs, -signs)
+    logs = pointwise.log(pointwise.magnitude(factors.diagonal))
+    return [
+        accumulate(values, name, Fused(x, shape), (0,))
+        for name, x in (("prod", signs), ("sum", logs))
+    ]
+
+
+def by_factors(values: Values, node: Node) -> Any:
+    """``solve``, ``slogdet`` or an inverse, of one matrix in double precision."""
+    matrix, *sides = node.operands
+    if matrix.dtype != np.float64 or any(x.ndim != 2 or 0 in x.shape for x in node.operands):
+        return None
+    if node.op.name == "slogdet":
+        return _slogdet(values, matrix)
+    if sides:
+        return _solve_in_place(values, matrix, values.materialise(values.fused(sides[0]), (1, 0)))
+    identity = allocate(matrix.shape, matrix.dtype, (1, 0))
+    values.loop(number(0, matrix.dtype), load(identity))
+    values.loop(number(1, matrix.dtype), load(_diagonal(identity)))
+    return _solve_in_place(values, matrix, identity)
