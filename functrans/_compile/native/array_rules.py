@@ -8,7 +8,7 @@ from typing import Any
 
 from functrans._array.indexing import select as subscript
 from functrans._array.layout import Layout
-from functrans._compile.native import matrix_rules, pointwise
+from functrans._compile.native import axis_rules, matrix_rules, pointwise
 from functrans._compile.native.expressions import (
     INDEX,
     LOAD,
@@ -170,6 +170,9 @@ _RULES: dict[str, Callable[[Values, Node], Any]] = {
     **dict.fromkeys(pointwise.COMBINERS, _reduce),
     **dict.fromkeys(("inv", "inverse_or_nan", "solve", "slogdet"), matrix_rules.by_factors),
     "matmul": matrix_rules.matmul,
+    **dict.fromkeys(("cumsum", "cumprod"), axis_rules.running_total),
+    **dict.fromkeys(("argmax", "argmin"), axis_rules.rank_of_extreme),
+    "searchsorted": axis_rules.search,
     "take": _take,
     "copy": _copy,
 }

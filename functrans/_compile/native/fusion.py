@@ -16,6 +16,7 @@ from functrans._compile.native.kernels import (
     common_shape,
     joined,
     split,
+    unrolled,
 )
 from functrans._compile.native.memory import ARENA, Buffer, Region
 from functrans._compile.native.steps import Fallback, Jump, Label, Routine
@@ -60,7 +61,19 @@ def _writes_in_step(writer: Kernel, other: Kernel) -> bool:
     return True
 
 
+def _in_steps_of(kernel: Kernel, other: Kernel) -> Kernel:
+    """If the other does a few elements at each index, as of points in space, then so does this."""
+    few, rest = divmod(math.prod(kernel.shape), math.prod(other.shape))
+    if rest or few not in (2, 3, 4) or few * len(kernel.code) > LONGEST:
+        return kernel
+    length, rest = divmod(kernel.shape[-1], few)
+    if rest or length < 2:
+        return kernel
+    return unrolled(split(kernel, (*kernel.shape[:-1], length, few)), len(kernel.shape))
+
+
 def _join(first: Kernel, second: Kernel) -> Kernel | None:
+    first, second = _in_steps_of(first, second), _in_steps_of(second, first)
     shape = common_shape(first.shape, second.shape)
     if shape is None or len(first.code) + len(second.code) > LONGEST:
         return None

@@ -73,6 +73,9 @@ class Function:
         first = self(f"insertelement {whole} poison, {kind} {value}, i64 0")
         return self(f"shufflevector {whole} {first}, {whole} poison, <{lanes} x i32> splat (i32 0)")
 
+    def prefetch(self, pointer: str, cache: int = 1) -> None:
+        self.do(f"call void @llvm.prefetch.p0(ptr {pointer}, i32 0, i32 {4 - cache}, i32 1)")
+
     def word(self, position: int) -> str:
         return self(f"load i64, ptr {self.moved('%words', position, 8)}")
 

@@ -182,17 +182,24 @@ def _short_axis(kernel: Kernel) -> int | None:
     return None
 
 
-def _slice(kernel: Kernel, axis: int, index: int) -> Kernel:
-    shape = kernel.shape[:axis] + kernel.shape[axis + 1 :]
-    regions = [
-        Region(
-            buffer,
-            Layout(offset + index * steps[axis], shape, steps[:axis] + steps[axis + 1 :]),
-            dtype,
+def unrolled(kernel: Kernel, axis: int) -> Kernel:
+    """The kernel without one axis, and with its code written out for each index on that."""
+
+    def without_axis(items: Shape) -> Shape:
+        return items[:axis] + items[axis + 1 :]
+
+    def at(index: int, region: Region) -> Region:
+        offset, shape, strides, _ = region.layout
+        return region.at(
+            Layout(offset + index * strides[axis], *map(without_axis, (shape, strides)))
         )
-        for buffer, (offset, _, steps, _), dtype in kernel.regions
-    ]
-    return kernel._replace(shape=shape, regions=regions)
+
+    shape = without_axis(kernel.shape)
+    copies = (
+        kernel._replace(shape=shape, regions=[at(index, region) for region in kernel.regions])
+        for index in range(kernel.shape[axis])
+    )
+    return joined(*copies)
 
 
 def kernel_of(loop: Loop) -> Kernel:
@@ -206,8 +213,7 @@ def kernel_of(loop: Loop) -> Kernel:
     builder.affect(effect, loop.value.dtype)
     kernel = arranged(builder.kernel(loop.shape, loop.status), bool(effect.offsets))
     while (axis := _short_axis(kernel)) is not None:
-        slices = (_slice(kernel, axis, index) for index in range(kernel.shape[axis]))
-        kernel = arranged(joined(*slices), in_order=False)
+        kernel = arranged(unrolled(kernel, axis), in_order=False)
     return kernel if kernel.scatters else joined(kernel)
 
 

@@ -18,7 +18,12 @@ from functrans._compile.native.steps import Loop, Routine, addresses
 from functrans._compile.native.threads import MAX_PIECES
 
 _BUILT_IN = 8  # extents and strides up to this are constants in the code
-_PIECE_WORK = 100_000  # additions: enough to outweigh handing a piece to another thread
+# Work is counted in additions.
+_STREAM_COST = 3  # of moving one element
+_SHARED_FROM = (
+    600_000  # below this, moving the data to another core's cache costs more than it saves
+)
+_PIECE_WORK = 250_000
 _TERMS_PER_PIECE = 16  # at least, in each partial result of a reduction
 
 
@@ -42,8 +47,10 @@ def _cut(kernel: Kernel, lanes: int) -> tuple[int, int]:
     extent = kernel.shape[0]
     if kernel.scatters or kernel.status:
         return 1, extent
-    work = math.prod(kernel.shape) * (sum(x.cost for x in kernel.code) + 2 * len(kernel.effects))
-    pieces = min(work // _PIECE_WORK, MAX_PIECES)
+    streams = sum(bool(region.layout.strides[-1]) for region in kernel.regions)
+    arithmetic = sum(x.cost for x in kernel.code if x.operands)
+    work = math.prod(kernel.shape) * (arithmetic + _STREAM_COST * streams)
+    pieces = min(work // _PIECE_WORK, MAX_PIECES) if work >= _SHARED_FROM else 1
     for effect in kernel.effects:
         strides = kernel.regions[effect.place or 0].layout.strides
         if not strides[0]:

@@ -54,6 +54,20 @@ def _by_blas(values: Values, left: Region, right: Region, target: Region) -> boo
     return True
 
 
+def _in_parts(values: Values, left: Region, right: Region, target: Region) -> bool:
+    """A small result of very long sums gives threads nothing to share but the terms."""
+    (count, rows, depth), columns = left.shape, right.shape[2]
+    parts = next((n for n in range(16, 1, -1) if not depth % n), 1)
+    if count > 1 or parts == 1 or max(rows, columns) > 64 or depth < 2048:
+        return False
+    left = left.at(left.layout.reshaped((rows, parts, depth // parts)).select((1, 0, 2)))  # type: ignore[union-attr]
+    right = right.at(right.layout.reshaped((parts, depth // parts, columns)))  # type: ignore[arg-type]
+    partial = allocate((parts, rows, columns), target.dtype)
+    values.steps.append(product_routine(left, right, partial))
+    values.loop(load(partial), load(target.at(target.layout.broadcast(partial.shape))), "sum")
+    return True
+
+
 def contract(values: Values, form: Fused, axes: Shape) -> Fused:
     """The sum of an expression over some axes, as a matrix product if it is one."""
     factors = [x.payload for x in form.value.operands if x.text is LOAD and not x.operands]
@@ -72,8 +86,10 @@ def contract(values: Values, form: Fused, axes: Shape) -> Fused:
     result = allocate(tuple(form.shape[axis] for axis in kept), left.dtype, order)
     left = _grouped(values, left, stack, rows, list(axes))
     right = _grouped(values, right, stack, list(axes), columns)
+    if 1 not in left.layout.strides[1:]:
+        left = values.materialise(stored(left), (0, 1, 2))
     target = result.at(dense(left.shape[:2] + right.shape[2:]))
-    if not _by_blas(values, left, right, target):
+    if not (_by_blas(values, left, right, target) or _in_parts(values, left, right, target)):
         values.steps.append(product_routine(left, right, target))
     return stored(result)
 

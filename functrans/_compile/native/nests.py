@@ -8,7 +8,7 @@ import functools
 from typing import NamedTuple
 
 from functrans._compile.native.expressions import CONSTANT, LOAD, constant, literal, register_type
-from functrans._compile.native.ir import Function, Operand, lane_numbers
+from functrans._compile.native.ir import Function, Operand
 from functrans._compile.native.kernels import Effect, Instruction
 from functrans._compile.native.pointwise import identity
 from functrans._compile.native.vectors import Lanes
@@ -160,8 +160,7 @@ class _Writer:
         if nest.is_ragged:
             repeated = f(f"and i64 {f.subtract(0, extent)}, {nest.lanes - 1}")
             with f.when(f.compare("ne", repeated, 0)):
-                limit = f.splat(repeated, "i64", nest.lanes)
-                is_new = f(f"icmp sge <{nest.lanes} x i64> {lane_numbers(nest.lanes)}, {limit}")
+                is_new = self._vector.compare_lanes("sge", repeated)
                 self._body(self._advanced(pointers, last, self._along(-1)), is_new)
 
     def _body(self, pointers: list[str], is_new: str) -> None:

@@ -27,7 +27,7 @@ from functrans._core.spec import DType
 
 Rule = Callable[..., Expr]
 
-_LIBRARY_CALL = 20  # what a call of the C library costs, in additions
+_LIBRARY_CALL = 40  # what a call of the C library costs, in additions
 _C_NAMES = {
     **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt")},
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot", "nextafter")},

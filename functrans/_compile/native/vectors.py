@@ -121,6 +121,25 @@ class Lanes:
                 value = f(f"insertelement {whole} {value}, {item} {element}, i64 {lane}")
         return f(f"icmp ne {whole} {value}, zeroinitializer") if dtype.kind == "b" else value
 
+    def compare_lanes(self, relation: str, limit: str) -> str:
+        """A mask of how each lane's number compares with a limit."""
+        limits = self._f.splat(limit, "i64", self.count)
+        return self._f(f"icmp {relation} <{self.count} x i64> {lane_numbers(self.count)}, {limits}")
+
+    def _masked(self, action: str, count: str, pointer: str, dtype: DType) -> tuple[str, str]:
+        mask = f"<{self.count} x i1> {self.compare_lanes('slt', count)}"
+        name = f"@llvm.masked.{action}.v{self.count}f{8 * dtype.itemsize}.p0"
+        return name, f"ptr {pointer}, i32 1, {mask}"
+
+    def load_first(self, count: str, pointer: str, dtype: DType) -> str:
+        """Up to ``count`` floating-point lanes. The rest are zero, and touch no memory."""
+        (name, place), kind = self._masked("load", count, pointer, dtype), self.kind(dtype)
+        return self._f(f"call {kind} {name}({place}, {kind} zeroinitializer)")
+
+    def store_first(self, count: str, value: str, pointer: str, dtype: DType) -> None:
+        name, place = self._masked("store", count, pointer, dtype)
+        self._f.do(f"call void {name}({self.kind(dtype)} {value}, {place})")
+
     def store(self, value: str, pointer: str, dtype: DType, stride: Operand = 1) -> None:
         f, places = self._f, self._places(pointer, dtype, stride, "")
         item = "i8" if dtype.kind == "b" else register_type(dtype)
