@@ -28,7 +28,10 @@ class Access(NamedTuple):
     shape: Shape
 
     def arrange(self, sliced: Value) -> Value:
-        return broadcast(reshape(transpose(sliced, self.axes), self.distinct), self.shape)
+        moved = transpose(sliced, self.axes)
+        if moved.shape == self.shape == self.distinct:
+            return moved
+        return broadcast(reshape(moved, self.distinct), self.shape)
 
     def disarrange(self, new: Value) -> Value:
         """A value for the region, as a value for ``value[key]``."""

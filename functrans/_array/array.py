@@ -46,6 +46,7 @@ _MODULO = next(
     for step in dis.get_instructions(lambda a, b: a % b)
     if step.argrepr == "%"
 )
+_C_ORDER = tuple(range(64))
 _NO_KEYWORDS: dict[str, Any] = {}
 _BASIC_KEYS = frozenset({int, slice, type(None), type(...)})
 _making_cell = process_lock()
@@ -121,7 +122,7 @@ class Array:
 
     @property
     def ndim(self) -> int:
-        return len(self.shape)
+        return len((self._layout or self._value).shape)
 
     @property
     def size(self) -> int:
@@ -273,7 +274,9 @@ class Array:
         return call(operator.getitem, (self, key), _NO_KEYWORDS)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        is_basic = _BASIC_KEYS.issuperset(map(type, key if type(key) is tuple else [key]))
+        is_basic = type(key) in _BASIC_KEYS or (
+            type(key) is tuple and _BASIC_KEYS.issuperset(map(type, key))
+        )
         if is_basic or self._kind in (SCALAR, WEAK):
             call(operator.setitem, (self, key, value), _NO_KEYWORDS)
             return
@@ -428,13 +431,15 @@ def write_where(array: Array, mask: Value, new: Value) -> None:
 
 def new_array(value: Value, order: Shape | None = None) -> Array:
     """A new array whose axes lie in ``order``, even if it has none."""
-    return Array(value, dense(value.shape, order) if order else None)
+    return Array(
+        value, dense(value.shape, order) if order and order != _C_ORDER[: len(order)] else None
+    )
 
 
 def result(value: Value, order: Shape | None = None) -> Any:
     """A computed value as NumPy returns one: a new array, or a scalar if it has no axes."""
     if value.shape:
-        return new_array(value, order)
+        return new_array(value, order) if order else Array(value)
     return Array(value, None, SCALAR) if isinstance(value, Tensor) else value[()]
 
 

@@ -13,6 +13,7 @@ import math
 import threading
 import weakref
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from functrans._array.access import Access, index_arrays, plan, rebase
 from functrans._array.layout import Layout
@@ -31,12 +32,16 @@ from functrans._ops.pointwise import broadcast_shapes
 from functrans._ops.shapes import broadcast, copy, inverse_permutation, reshape, transpose
 
 _new_storage = itertools.count(-1, -1).__next__  # an ndarray's storage is its `id`, so positive
+_REMEMBERED = 64  # reads of one cell, and elements in each
 
 
 class Ownership(enum.Enum):
     SHARED = enum.auto()  # others may read it, and nobody writes to it
     OWNED = enum.auto()  # nobody else can reach it
     BORROWED = enum.auto()  # the caller's own ndarray, which may change after we read it
+
+
+_SHARED, _OWNED, _BORROWED = Ownership
 
 
 def note_layout_mattered() -> None:
@@ -56,12 +61,13 @@ class Cell:
         self.nest = 0  # that of the level in which it was made, if any
         self.lock = threading.RLock()
         self.storage = storage or _new_storage()
-        self.ownership = Ownership.SHARED
+        self.ownership = _SHARED
         self.version = 0
         self.before_first_write: Callable[[], None] | None = None
         self.layout_chose_aliasing = False  # a reshape of or to it was a view or not by its strides
         self.might_view = 0  # the storage that other strides would have made it a view of
         self.exports: list[weakref.ref[NDArray]] = []
+        self._reads: dict[Any, Value] = {}  # loops read the same parameters again and again
 
     @property
     def root(self) -> "Cell":
@@ -71,31 +77,46 @@ class Cell:
     def replace(self, value: Value) -> None:
         self.value = value
         self.version += 1
+        if self._reads:
+            self._reads = {}
 
     def read(self, region: Layout) -> Value:
-        size = region.size
-        if not size:
-            return filled(region.shape, self.dtype)
         with self.lock:
-            access = plan(self.layout, region)
-            if access is None:
-                return take(self.value, *index_arrays(self.layout, region), **self._every_axis())
-            small = 2 * math.prod(access.box) < self.layout.size
-            if small:
-                self._adopt_base(access)
-            else:
-                self._share()
-            value = self.value
-            if access.base != self.layout:
-                value = rebase(value, self.layout, access.base)
-            return access.arrange(
-                self.read_key(access.key) if small else _sliced(value, access.key)
-            )
+            if (value := self._reads.get(region)) is None:
+                value = self._read(region)
+                self._remember(region, value)
+            return value
 
-    def read_key(self, key: Key) -> Value:
-        """A small part of the value, which later writes leave as it is."""
+    def read_element(self, index: Shape) -> Value:
         with self.lock:
-            return (slice_op if self.ownership is Ownership.SHARED else take)(self.value, key=key)
+            if (value := self._reads.get(index)) is None:
+                value = self._read_key(index)
+                self._remember(index, value)
+            return value
+
+    def _remember(self, key: Any, value: Value) -> None:
+        if self.ownership is _SHARED and len(self._reads) < _REMEMBERED >= math.prod(value.shape):
+            self._reads[key] = value
+
+    def _read(self, region: Layout) -> Value:
+        if not region.size:
+            return filled(region.shape, self.dtype)
+        access = plan(self.layout, region)
+        if access is None:
+            return take(self.value, *index_arrays(self.layout, region), **self._every_axis())
+        small = 2 * math.prod(access.box) < self.layout.size
+        if small:
+            self._adopt_base(access)
+        else:
+            self._share()
+        value = self.value
+        if access.base != self.layout:
+            value = rebase(value, self.layout, access.base)
+        return access.arrange(self._read_key(access.key) if small else _sliced(value, access.key))
+
+    def _read_key(self, key: Key) -> Value:
+        """A small part of the value, which later writes leave as it is."""
+        return (slice_op if self.ownership is _SHARED else take).apply((self.value,), {"key": key})
 
     def gather(self, region: Layout, axes: Shape, indices: Sequence[Value]) -> Value:
         """Pick along some of a region's axes. The shape of the indices leads the result."""
@@ -125,8 +146,13 @@ class Cell:
                 self._adopt_base(access)
                 self._update(put, access.disarrange(new), key=access.key)
             else:
-                self.layout, self.ownership = access.base, Ownership.SHARED
+                self.layout, self.ownership = access.base, _SHARED
                 self.replace(broadcast(access.disarrange(ensure_alive(new)), access.base.shape))
+
+    def write_element(self, index: Shape, new: Value) -> None:
+        with self.lock:
+            self._announce_write()
+            self._update(put, new, key=index)
 
     def scatter(
         self, op: Op, region: Layout, axes: Shape, indices: Sequence[Value], new: Value
@@ -163,16 +189,17 @@ class Cell:
         # Keeping the reshape, rather than repeating it per access, keeps backward O(slice) too.
         if access.base != self.layout:
             self.value, self.layout = rebase(self.value, self.layout, access.base), access.base
+            self._reads = {}
 
     def _share(self) -> None:
-        if self.ownership is Ownership.BORROWED:
+        if self.ownership is _BORROWED:
             self.value = copy(self.value)
-        self.ownership = Ownership.SHARED
+        self.ownership = _SHARED
 
     def _update(self, op: Op, *operands: Value, **place: object) -> None:
-        if self.ownership is not Ownership.OWNED:
-            self.value, self.ownership = copy(self.value), Ownership.OWNED
-        self.replace(op(self.value, *operands, **place))
+        if self.ownership is not _OWNED:
+            self.value, self.ownership = copy(self.value), _OWNED
+        self.replace(op.apply((self.value, *operands), place))
 
     def _levels_around_write(self) -> list[Level]:
         own = list(active_levels())

@@ -4,13 +4,13 @@ Nothing traced ever comes this way: a function with no implementation refuses su
 """
 
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from functrans._array.array import WEAK, Array
-from functrans._array.layout import layout_of_ndarray
+from functrans._array.layout import WRITEABLE, layout_of_ndarray
 from functrans._array.operands import SEQUENCES, arrays_in, is_constant
 from functrans._array.registry import ON_CONSTANTS, implements
 from functrans._core.dispatch import inside_transform
@@ -22,7 +22,7 @@ def map_nested(function: Callable[[Any], Any], tree: Any) -> Any:
     """Apply a function to everything in nested lists, tuples and dicts."""
     if type(tree) is dict:
         return {name: map_nested(function, item) for name, item in tree.items()}
-    if not isinstance(tree, SEQUENCES):
+    if not issubclass(type(tree), SEQUENCES):  # isinstance would ask an Array for its class
         return function(tree)
     items = [map_nested(function, item) for item in tree]
     return type(tree)(*items) if hasattr(tree, "_fields") else type(tree)(items)
@@ -30,7 +30,7 @@ def map_nested(function: Callable[[Any], Any], tree: Any) -> Any:
 
 def _ndarrays_in(tree: Any) -> Iterator[NDArray]:
     for item in tree.values() if type(tree) is dict else tree:
-        if isinstance(item, list | tuple | dict):
+        if isinstance(item, (list, tuple, dict)):
             yield from _ndarrays_in(item)
         elif isinstance(item, np.ndarray):
             yield item
@@ -41,19 +41,26 @@ def adopt(results: Any, arguments: Sequence[Any]) -> Any:
     if not inside_transform():
         return results
 
-    def adopted(x: Any) -> Any:
-        if type(x) is not np.ndarray or x.dtype not in SUPPORTED_DTYPES:
-            return x
-        siblings = (other for other in _ndarrays_in([results]) if other is not x)
-        for other in (*_ndarrays_in(arguments), *siblings):
-            if other is x or np.may_share_memory(x, other):
-                return x
-        layout = layout_of_ndarray(x)
-        if not layout.writeable or not layout.is_nested():
-            return x
-        return Array(x, None if x.flags.c_contiguous else layout)
+    if type(results) is np.ndarray:
+        return _adopted(results, _ndarrays_in(arguments))
+    reachable = [*_ndarrays_in(arguments)]
 
-    return map_nested(adopted, results)
+    def adopt_one(x: Any) -> Any:
+        siblings = [other for other in _ndarrays_in([results]) if other is not x]
+        return _adopted(x, reachable + siblings) if type(x) is np.ndarray else x
+
+    return map_nested(adopt_one, results)
+
+
+def _adopted(x: NDArray, others: Iterable[NDArray]) -> Any:
+    if x.dtype not in SUPPORTED_DTYPES or not x.flags.num & WRITEABLE:
+        return x
+    for other in others:
+        if other is x or np.may_share_memory(x, other):
+            return x
+    if x.flags.c_contiguous:
+        return Array(x)
+    return Array(x, layout) if (layout := layout_of_ndarray(x)).is_nested() else x
 
 
 def _name_of(function: Any) -> str:

@@ -33,6 +33,7 @@ from functrans._ops.memory import part, put, take
 from functrans._ops.pointwise import broadcast_shapes, convert, where
 
 _INTP = np.dtype(np.intp)
+_INTEGERS_AND_SLICES = frozenset({int, slice})
 
 
 class Pick(NamedTuple):
@@ -93,8 +94,26 @@ def _in_bounds(index: int, length: int, axis: int) -> int:
     return index % length
 
 
+def sliced(layout: Layout, items: tuple[int | slice, ...]) -> Layout:
+    offset, lengths, steps, writeable = layout
+    shape, strides = [], []
+    for axis, item in enumerate(items):
+        if isinstance(item, slice):
+            chosen = range(lengths[axis])[item]
+            offset += chosen.start * steps[axis] if chosen else 0
+            shape.append(len(chosen))
+            strides.append(chosen.step * steps[axis])
+        else:
+            offset += _in_bounds(item, lengths[axis], axis) * steps[axis]
+    used = len(items)
+    return Layout(offset, (*shape, *lengths[used:]), (*strides, *steps[used:]), writeable)
+
+
 def select(layout: Layout, key: Any) -> Selection:
-    items = [_classify(item) for item in (key if isinstance(key, tuple) else (key,))]
+    given = key if isinstance(key, tuple) else (key,)
+    if len(given) <= len(layout.shape) and _INTEGERS_AND_SLICES.issuperset(map(type, given)):
+        return Selection(sliced(layout, given), [], 0, False)
+    items = list(map(_classify, given))
     ndim, used = len(layout.shape), sum(map(_axes_used, items))
     ellipses = sum(item is ... for item in items)
     if ellipses > 1:
@@ -206,15 +225,30 @@ def _picked_view(array: Array, selection: Selection) -> Array:
     return region_of(picked, picked.layout, array._kind)
 
 
+def _element(array: Array, cell: Cell, key: Any) -> Shape | None:
+    """The index in the cell, if a key picks one element of a whole array, as scalar code does.
+
+    It holds for as long as the cell is locked.
+    """
+    layout = cell.layout
+    if array._layout is not layout or array._kind is not ARRAY or type(cell) is not Cell:
+        return None
+    if type(key) is int:
+        return (_in_bounds(key, layout.shape[0], 0),) if len(layout.shape) == 1 else None
+    if type(key) is tuple and len(key) == len(layout.shape) and {*map(type, key)} == {int}:
+        return tuple(map(_in_bounds, key, layout.shape, range(len(key))))
+    return None
+
+
 @implements(operator.getitem)
 def getitem(array: Array, key: Any) -> Any:
     if array._kind in (SCALAR, WEAK):
         array = Array(array._value)
-    cell, layout = cell_of(array), layout_of(array)
-    is_whole = layout is cell.layout and type(cell) is Cell and array._kind is ARRAY
-    if is_whole and type(key) is int and len(layout.shape) == 1:  # most scalar code's inner loop
-        return result(cell.read_key((_in_bounds(key, layout.shape[0], 0),)))
-    selection = select(layout, key)
+    cell = array._cell or cell_of(array)
+    with cell.lock:
+        if index := _element(array, cell, key):
+            return result(cell.read_element(index))
+    selection = select(layout_of(array), key)
     if not selection.picks:
         selected = view(array, selection.region)
     elif all(pick.is_scalar for pick in selection.picks):
@@ -233,6 +267,11 @@ def getitem(array: Array, key: Any) -> Any:
 @implements(operator.setitem)
 def setitem(array: Array, key: Any, new: Any) -> None:
     cell = writable_cell(array)
+    if type(new) is Array and new._kind is SCALAR and new._value.dtype is cell.dtype:
+        with cell.lock:
+            if index := _element(array, cell, key):
+                cell.write_element(index, new._value)
+                return
     selection = select(layout_of(array), key)
     if not selection.picks:
         if not selection.region.shape and not selection.has_ellipsis and np.ndim(new):

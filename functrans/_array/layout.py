@@ -4,6 +4,7 @@ Questions whose answers are NumPy's to give are put to NumPy, about shadow or mi
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -34,9 +35,13 @@ class Layout(NamedTuple):
     @property
     def span(self) -> range:
         """From the lowest address to the highest."""
-        reaches = [(n - 1) * stride for n, stride in zip(self.shape, self.strides, strict=True)]
-        low, high = sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches)
-        return range(self.offset + low, self.offset + high + 1 if self.size else self.offset + low)
+        low = high = self.offset
+        for n, stride in zip(self.shape, self.strides, strict=True):
+            if stride < 0:
+                low += (n - 1) * stride
+            else:
+                high += (n - 1) * stride
+        return range(low, low if 0 in self.shape else high + 1)
 
     def is_contiguous(self, order: str = "C") -> bool:
         layout = self if order == "C" else self.reversed()
@@ -99,8 +104,18 @@ def dense(shape: Shape, order: Shape | None = None) -> Layout:
     return Layout(0, shape, tuple(strides))
 
 
+def in_c_order(layout: Layout) -> bool:
+    """Whether NumPy would lay out a result of this operand in C order, as its strides fall."""
+    return len(layout.strides) < 2 or _are_falling(layout.strides)
+
+
+@functools.lru_cache(maxsize=4096)
+def _are_falling(strides: Shape) -> bool:
+    return all(abs(a) >= abs(b) for a, b in itertools.pairwise(strides))
+
+
 def layout_of_ndarray(array: NDArray, offset: int = 0) -> Layout:
-    size, writeable = array.itemsize, bool(array.flags.num & _WRITEABLE)
+    size, writeable = array.itemsize, bool(array.flags.num & WRITEABLE)
     if any(stride % size for stride in array.strides):  # a field of a packed record
         order = Layout(0, array.shape, array.strides).order
         return dense(array.shape, order)._replace(writeable=writeable)
@@ -108,7 +123,7 @@ def layout_of_ndarray(array: NDArray, offset: int = 0) -> Layout:
 
 
 # Reading `flags.writeable` warns on the results of `broadcast_arrays`. The flag's bit does not.
-_WRITEABLE = 0x0400
+WRITEABLE = 0x0400
 
 
 def shadow(anchor: NDArray, offset: int, shape: Shape, strides: Shape) -> NDArray:

@@ -69,7 +69,9 @@ def arrays_in(tree: Any) -> Iterator[Array]:
         yield tree
     elif isinstance(tree, SEQUENCES):
         for item in tree:
-            if type(item) not in NUMBERS:
+            if type(item) is Array:
+                yield item
+            elif type(item) not in NUMBERS:
                 yield from arrays_in(item)
     elif isinstance(tree, ArrayLike):
         yield tree.base
@@ -80,7 +82,12 @@ def arrays_in(tree: Any) -> Iterator[Array]:
 
 
 def has_array(tree: Any) -> bool:
-    return next(arrays_in(tree), None) is not None
+    if type(tree) not in (tuple, list):
+        return next(arrays_in(tree), None) is not None
+    for item in tree:  # every call of a NumPy function comes here, and generators are slow
+        if type(item) is Array or (type(item) not in NUMBERS and has_array(item)):
+            return True
+    return False
 
 
 def value_of(x: Any, dtype: DType | None = None) -> Value:
@@ -89,13 +96,13 @@ def value_of(x: Any, dtype: DType | None = None) -> Value:
         if dtype is None:
             return read(x)
         return cast_weak(x, dtype) if x._kind is WEAK else cast(read(x), dtype)
+    if isinstance(x, SEQUENCES) and has_array(x):
+        return _assemble(x, dtype)
     if isinstance(x, np.ndarray):
         value = snapshot(plain(x))
         return value if dtype is None else cast(value, dtype)
     if isinstance(x, ArrayLike):
         return value_of(x.copy(), dtype)
-    if isinstance(x, SEQUENCES) and has_array(x):
-        return _assemble(x, dtype)
     made = plain(np.array(x, dtype))
     return made if made.shape else made[()]
 
@@ -106,7 +113,7 @@ def _assemble(items: Any, dtype: DType | None) -> Value:
         raise ValueError("setting an array element with a sequence: the shape is inhomogeneous")
     if len(dtypes := {value.dtype for value in values}) > 1:
         values = [convert(value, np.result_type(*dtypes)) for value in values]
-    return stack(*values, axis=0)
+    return stack.apply(values, {"axis": 0})
 
 
 def as_array(x: Any) -> Array:
@@ -125,6 +132,8 @@ def arrangement(x: Any, value: Value) -> Layout:
 
 
 def cast(value: Value, dtype: DType) -> Value:
+    if value.dtype is dtype:
+        return value
     if value.dtype.kind == "c" and dtype.kind not in "cb":
         message = "Casting complex values to real discards the imaginary part"
         warnings.warn(message, np.exceptions.ComplexWarning, stacklevel=2)

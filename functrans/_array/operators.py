@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import SCALAR, WEAK, Array, writable_cell
+from functrans._array.array import SCALAR, WEAK, Array, read, result, writable_cell
 from functrans._array.operands import NUMBERS, SEQUENCES, ArrayLike, is_device_array
 from functrans._array.python_numbers import is_python_number, python_arithmetic
-from functrans._array.registry import IMPLEMENTATIONS, implements
+from functrans._array.registry import IMPLEMENTATIONS, find, implements
 from functrans._array.sparse import is_sparse, is_sparse_matrix, sparse_product
-from functrans._array.ufuncs import COMPARISONS, apply, deliver, deliver_exactly
+from functrans._array.ufuncs import COMPARISONS, apply, apply_to_floats, deliver, deliver_exactly
+from functrans._core.dispatch import NO_PARAMS
+from functrans._ops.linalg import matmul, matmul_shape
+from functrans._ops.pointwise import UFUNC_OPS
 
 _ARITHMETIC = {
     "add": np.add,
@@ -108,13 +111,28 @@ def _augmented(
 
 
 def _matmul(a: Any, b: Any) -> Any:
+    if type(a) is Array and type(b) is Array:
+        x, y = read(a), read(b)
+        if x.dtype is y.dtype and len(matmul_shape(x.shape, y.shape)) <= 2:  # so it is in C order
+            return result(matmul.apply((x, y), NO_PARAMS))
     if type(a) is not type(b) and (is_sparse(a) or is_sparse(b)):
         return sparse_product(a, b)
-    return NotImplemented if _declines(a) or _declines(b) else IMPLEMENTATIONS[np.matmul](a, b)
+    return NotImplemented if _declines(a) or _declines(b) else find(np.matmul)(a, b)  # type: ignore[misc]
+
+
+def _with_short_cut(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
+    op, operate = UFUNC_OPS[ufunc], _operator(ufunc)
+
+    def try_floats(x: Any, y: Any) -> Any:
+        out = apply_to_floats(op, x, y)
+        return operate(x, y) if out is None else out
+
+    return try_floats
 
 
 for _name, _ufunc in (_ARITHMETIC | _OTHERS).items():
-    IMPLEMENTATIONS[getattr(operator, f"__{_name}__")] = _operator(_ufunc)
+    _make = _with_short_cut if _name in ("add", "sub", "mul", "truediv") else _operator
+    IMPLEMENTATIONS[getattr(operator, f"__{_name}__")] = _make(_ufunc)
 IMPLEMENTATIONS[operator.matmul] = _matmul
 for _name in (*_ARITHMETIC, "matmul"):
     _plain = IMPLEMENTATIONS[getattr(operator, f"__{_name}__")]

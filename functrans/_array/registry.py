@@ -26,8 +26,13 @@ def implements(*functions: Any) -> Callable[[Function], Function]:
     return register
 
 
-def _from_scipy(function: Any) -> Callable[..., Any] | None:
+def find(function: Any) -> Callable[..., Any] | None:
+    return IMPLEMENTATIONS.get(function) or _load(function)
+
+
+def _load(function: Any) -> Callable[..., Any] | None:
     """SciPy is slow to import, so our part for each of its modules loads once the user has it."""
+    importlib.import_module("functrans.numpy")  # which a function that was unpickled may lack
     for name in ("special", "linalg", "stats"):
         if f"scipy.{name}" in sys.modules:
             importlib.import_module(f"functrans.scipy.{name}")
@@ -35,17 +40,17 @@ def _from_scipy(function: Any) -> Callable[..., Any] | None:
 
 
 def is_implemented(function: Any) -> bool:
-    return function in IMPLEMENTATIONS or _from_scipy(function) is not None
+    return find(function) is not None
 
 
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
-    ours = IMPLEMENTATIONS.get(function) or _from_scipy(function)
+    ours = IMPLEMENTATIONS.get(function) or _load(function)
     if ours is None:
         return IMPLEMENTATIONS[ON_CONSTANTS](function, args, kwargs, None)
     try:
         if hooks.watchers and (checker := hooks.checker.get()):
             return checker.mirror(ours, function, args, kwargs)
-        return ours(*args, **kwargs)
+        return ours(*args, **kwargs) if kwargs else ours(*args)
     except UnsupportedError as refusal:
         return IMPLEMENTATIONS[ON_CONSTANTS](function, args, kwargs, refusal)
 

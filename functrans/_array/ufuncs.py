@@ -19,7 +19,7 @@ from functrans._array.array import (
     write,
     write_where,
 )
-from functrans._array.layout import like_ufunc, order_of_result
+from functrans._array.layout import in_c_order, like_ufunc, order_of_result
 from functrans._array.operands import (
     NUMBERS,
     arrangement,
@@ -30,12 +30,13 @@ from functrans._array.operands import (
     value_of,
 )
 from functrans._array.registry import IMPLEMENTATIONS, refuse_keywords
-from functrans._core.dispatch import Tensor
+from functrans._core.dispatch import NO_PARAMS, Op, Tensor
 from functrans._core.spec import DType, Shape, Value, is_inexact
 from functrans._ops import ufuncs as ops
 from functrans._ops.pointwise import UFUNC_OPS, broadcast_shapes, convert, where
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
+_REAL_NUMBERS = (float, int)
 
 
 def _frexp(x: Value) -> tuple[Value, Value]:
@@ -64,15 +65,44 @@ def loop_dtypes(
     return tuple(map(supported, found[: ufunc.nin]))
 
 
+def apply_to_floats(op: Op, x: Any, y: Any) -> Any:
+    """Arithmetic on real operands that need no promotion, which is most of it. Otherwise None."""
+    a = b = None
+    if type(x) is Array:
+        if x._kind is WEAK or (x._layout is not None and not in_c_order(x._layout)):
+            return None
+        a = x._value if x._cell is None else read(x)
+    if type(y) is Array:
+        if y._kind is WEAK or (y._layout is not None and not in_c_order(y._layout)):
+            return None
+        b = y._value if y._cell is None else read(y)
+    if a is None:
+        if b is None or type(x) not in _REAL_NUMBERS or b.dtype.kind != "f":
+            return None
+        a = b.dtype.type(x)
+    elif a.dtype.kind != "f":
+        return None
+    elif b is None:
+        if type(y) not in _REAL_NUMBERS:
+            return None
+        b = a.dtype.type(y)
+    elif a.dtype is not b.dtype:
+        return None
+    out = op.apply((a, b), NO_PARAMS)
+    if out.shape:
+        return Array(out)
+    return Array(out, None, SCALAR) if isinstance(out, Tensor) else out[()]
+
+
 def apply(ufunc: np.ufunc, *operands: Any, **loop: Any) -> Any:
-    """A ufunc's result, for operands alone. This is the hot path of all arithmetic."""
+    """A ufunc's result, for operands alone."""
     values, types, c_order = [], [], True
     for x in operands:
         if type(x) is Array:
             value = x._value if x._cell is None else read(x)
             is_weak = x._kind is WEAK and value.dtype.kind != "b"
             types.append(PYTHON_TYPES[value.dtype.kind] if is_weak else value.dtype)
-            c_order = c_order and (x._layout is None or len(value.shape) < 2)
+            c_order = c_order and (x._layout is None or in_c_order(x._layout))
         elif type(x) in NUMBERS:
             value = x
             types.append(type(x))

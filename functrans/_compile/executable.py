@@ -3,6 +3,7 @@
 Each rule captures the transformed program once, compiles that, and calls it.
 """
 
+import contextvars
 import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Protocol, TypeVar
@@ -10,6 +11,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from functrans._core import hooks
+from functrans._core.collector import RareCollections
 from functrans._core.dispatch import Op
 from functrans._core.spec import Spec, Value, spec_of
 from functrans._graph.derived import rules_of_call
@@ -40,11 +42,25 @@ class Backend(Protocol):
     def explain(self) -> list[str]: ...
 
 
+def _backend(name: str, program: Program) -> Backend | None:
+    """Each is imported only when first used."""
+    if name == "native":
+        from functrans._compile.native.compiled import NativeProgram
+
+        return NativeProgram(program)
+    if name == "xla":
+        from functrans._compile.xla.compiled import XlaProgram
+
+        return XlaProgram(program)
+    return None
+
+
 class Executable:
     def __init__(self, program: Program, backend: str) -> None:
         # Optimising reuses memory that a tape would need, so rules start from the original.
         self.program = without_dead_code(program)
         self._backend_name = backend
+        self._host_backend = self._chosen(on_device=False)
         self._derived: dict[Hashable, Executable] = {}
         self._prepared: dict[str, tuple[Program, Any]] = {}
 
@@ -53,26 +69,19 @@ class Executable:
         return automatic if self._backend_name == "auto" else self._backend_name
 
     def _prepare(self, name: str) -> tuple[Program, Any]:
-        """The optimised program, and a backend for it. Each is imported only when first used."""
+        """The optimised program, and a backend for it."""
         if name not in self._prepared:
-            optimised = optimise(self.program)
-            backend: Backend | None = None
-            if name == "native":
-                from functrans._compile.native.compiled import NativeProgram
-
-                backend = NativeProgram(optimised)
-            elif name == "xla":
-                from functrans._compile.xla.compiled import XlaProgram
-
-                backend = XlaProgram(optimised)
-            self._prepared[name] = optimised, backend
+            with RareCollections():
+                optimised = optimise(self.program)
+                self._prepared[name] = optimised, _backend(name, optimised)
         return self._prepared[name]
 
     def run(self, *arguments: Value) -> tuple[Value, ...]:
         """The outputs, each a new array in C order."""
-        optimised, backend = self._prepare(name := self._chosen(on_device=False))
+        name = self._host_backend
+        optimised, backend = self._prepared.get(name) or self._prepare(name)
         outputs = None
-        if backend is not None and _ERROR_STATES.issuperset(np.geterr().values()):
+        if backend is not None and _is_quiet(_ERROR_STATE.get()):
             outputs = backend.run(arguments)
         if outputs is None:
             outputs = _run_on_numpy(optimised, arguments)
@@ -85,7 +94,7 @@ class Executable:
         if self._chosen(on_device=True) != "xla":
             return self.run(*map(to_host, arguments))
         optimised, backend = self._prepare("xla")
-        is_quiet = _ERROR_STATES.issuperset(np.geterr().values())
+        is_quiet = _is_quiet(_ERROR_STATE.get())
         if (outputs := backend.run_on_device(arguments) if is_quiet else None) is None:
             return _run_on_numpy(optimised, list(map(to_host, arguments)))
         if hooks.watchers and (checker := hooks.checker.get()):
@@ -109,8 +118,20 @@ class Executable:
         return call(*operands, executable=derived)
 
 
-# Machine code cannot report floating-point errors, so any other setting makes NumPy run.
-_ERROR_STATES = frozenset({"ignore", "warn"})
+def _error_state() -> contextvars.ContextVar[Any]:
+    """Where NumPy keeps ``errstate``. Reading this costs a thirtieth of ``np.geterr``."""
+    (context := contextvars.Context()).run(np.seterr, all="ignore")
+    (variable,) = context
+    return variable
+
+
+_ERROR_STATE = _error_state()
+
+
+@functools.lru_cache(maxsize=16)
+def _is_quiet(present_state: Any) -> bool:
+    """Machine code cannot report floating-point errors, so any other setting makes NumPy run."""
+    return {"ignore", "warn"}.issuperset(np.geterr().values())
 
 
 def _run_on_numpy(program: Program, arguments: Sequence[Value]) -> list[Value]:

@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
 
+import numpy as np
+
 from functrans._array.array import Array, read
 from functrans._compile.executable import Executable, call, with_entry
 from functrans._compile.retracing import Retracing
@@ -14,6 +16,7 @@ from functrans._compile.signature import DEVICE_KEY, StaticArguments, leaf_key
 from functrans._core import hooks, pytree
 from functrans._core.dispatch import active_levels, current_level
 from functrans._core.errors import ArgumentError
+from functrans._core.spec import SUPPORTED_DTYPES, Spec, Value
 from functrans._graph.graph import MAX_NODES, Trace, node_limit
 from functrans._graph.proxy import CaptureLevel, GuardFailure
 from functrans._transforms.boundary import Exit, operand_value
@@ -24,6 +27,9 @@ from functrans._transforms.transformed import Transformed
 
 MAX_SIGNATURES = 128  # per function; the least recently traced is dropped
 MAX_PATHS = 16  # per signature; beyond it, calls that no variant fits run eagerly
+
+_SCALARS = {float: np.float64, int: np.int64} | {x.type: x.type for x in SUPPORTED_DTYPES}
+_LEAF_TYPES = frozenset({np.ndarray, Array, Spec, *_SCALARS})
 
 
 def _is_debugging() -> bool:
@@ -43,12 +49,23 @@ class Variant:
     ) -> None:
         self.trace = Trace("jit", function, args, kwargs, max_nodes=max_nodes)
         self.executable = Executable(self.trace.program, backend)
-        self.was_checked = _is_debugging()
+        self._was_checked = _is_debugging()
+        takes_all = len(self.trace.positions) == self.trace.structure.num_leaves
+        self._is_direct = takes_all and self.trace.outcome.is_plain and not self.trace.draws
         del self.trace.program
+
+    def lacks_checks(self) -> bool:
+        return not self._was_checked and _is_debugging()
 
     def run(self, leaves: Sequence[Any], replay: bool = False) -> Any:
         """Call it. With ``replay``, its ops are dispatched one by one instead."""
-        if not self.trace.draws:
+        trace = self.trace
+        if self._is_direct and not (replay or current_level.get() or hooks.watchers):
+            # No transform or check has to hear of the call, so it need not be dispatched.
+            values = _plain_values(leaves)
+            if values is not None:
+                return trace.outcome.adopt(self.executable.run(*values))
+        if not trace.draws:
             return self._run(leaves, replay)
         take_back_draws = bookmark()
         try:
@@ -74,6 +91,19 @@ class Variant:
         return trace.outcome.finish(leaves, results, Exit(()))
 
 
+def _plain_values(leaves: Sequence[Any]) -> list[Value] | None:
+    """The leaves as a kernel takes them, unless any needs more than a trivial conversion."""
+    values = []
+    for leaf in leaves:
+        if type(leaf) is np.ndarray and leaf.dtype.isnative:
+            values.append(leaf)
+        elif type(leaf) in _SCALARS:
+            values.append(_SCALARS[type(leaf)](leaf))
+        else:
+            return None
+    return values
+
+
 def _run_jit(function: Any, args: Any, kwargs: Any, **options: Any) -> Any:
     return functionalize(function)(*args, **kwargs)
 
@@ -96,17 +126,19 @@ class Compiled(Transformed):
     def _call(self, args: Any, kwargs: Any) -> Any:
         given = args, kwargs
         function, args, kwargs, leaves, key = self._identify(args, kwargs)
-        if DEVICE_KEY in key:
+        variants = self._variants.get(key, ())
+        if not variants and DEVICE_KEY in key:
             return call_with_devices(self, *given)
         if current_level.get() is not None and any(
             isinstance(x, CaptureLevel) for x in active_levels()
         ):
             return self._run(function, args, kwargs)  # it becomes part of the outer graph
         paths = []
-        for variant in self._variants.get(key, ()):
-            if variant.trace.state.holds() and (variant.was_checked or not _is_debugging()):
+        for variant in variants:
+            trace = variant.trace
+            if trace.state.holds() and not (hooks.watchers and variant.lacks_checks()):
                 paths.append(variant)
-                if variant.trace.fits(leaves):
+                if trace.fits(leaves):
                     try:
                         return variant.run(leaves)
                     except GuardFailure:
@@ -141,8 +173,10 @@ class Compiled(Transformed):
 
     def _identify(self, args: Any, kwargs: Any) -> tuple[Any, Any, Any, list[Any], Any]:
         function, fixed = self.__wrapped__, None
-        if self._static:
+        if self._static.are_any:
             function, args, kwargs, fixed = self._static.bind(function, args, kwargs)
+        if not kwargs and _LEAF_TYPES.issuperset(map(type, args)):  # their count says it all
+            return function, args, kwargs, list(args), (len(args), fixed, *map(leaf_key, args))
         leaves, structure = pytree.flatten((args, kwargs))
         return function, args, kwargs, leaves, (structure, fixed, *map(leaf_key, leaves))
 
@@ -150,7 +184,7 @@ class Compiled(Transformed):
         return Variant(function, args, kwargs, self._options["backend"], self._options["max_nodes"])
 
     def _compile(
-        self, function: Any, args: Any, kwargs: Any, key: Hashable, paths: list[Variant]
+        self, function: Any, args: Any, kwargs: Any, key: Any, paths: list[Variant]
     ) -> Variant:
         variant = self._trace(function, args, kwargs)
         if variant.trace.is_reusable:
@@ -158,7 +192,7 @@ class Compiled(Transformed):
             self._variants = with_entry(self._variants, key, (variant, *paths), MAX_SIGNATURES)
             if not paths:  # a new branch has a limit and a warning of its own
                 changed = earlier[0].trace.state.changed() if earlier else []
-                if reason := self._retracing.note(key, changed):
+                if reason := self._retracing.note((variant.trace.structure, *key[1:]), changed):
                     warnings.warn(f"{self!r} {reason}", RuntimeWarning, stacklevel=4)
         return variant
 

@@ -9,13 +9,11 @@ from typing import Any
 import numpy as np
 
 from functrans._array.array import Array, layout_of
+from functrans._array.layout import WRITEABLE
 from functrans._array.operands import is_device_array
 from functrans._core.errors import ArgumentError
 from functrans._core.spec import Spec
 from functrans._graph.graph import is_input
-
-_WRITEABLE = 0x0400  # reading `flags.writeable` warns on the results of `broadcast_arrays`
-
 
 DEVICE_KEY = object()  # a leaf that has yet to be admitted as an Array
 
@@ -58,19 +56,21 @@ def _part_key(value: Any) -> Any:
 def leaf_key(leaf: Any) -> Any:
     cls = type(leaf)
     if cls is np.ndarray and leaf.dtype.kind in "biufc":
-        return cls, leaf.shape, leaf.dtype, leaf.flags.num & _WRITEABLE
+        return cls, leaf.shape, leaf.dtype, leaf.flags.num & WRITEABLE
     if type(leaf) is Array:
         if leaf.__class__ is not np.ndarray:
             return leaf.__class__
-        return np.ndarray, leaf.shape, leaf.dtype, _WRITEABLE * layout_of(leaf).writeable
+        return np.ndarray, leaf.shape, leaf.dtype, WRITEABLE * layout_of(leaf).writeable
     if cls is Spec:
-        return np.ndarray, leaf.shape, leaf.dtype, _WRITEABLE
+        return np.ndarray, leaf.shape, leaf.dtype, WRITEABLE
+    if cls is float:
+        return cls
     if is_device_array(leaf):
         return DEVICE_KEY
     if not is_input(leaf):
         return _part_key(leaf)
     if isinstance(leaf, np.ndarray):
-        return cls, leaf.shape, leaf.dtype, leaf.flags.num & _WRITEABLE
+        return cls, leaf.shape, leaf.dtype, leaf.flags.num & WRITEABLE
     return cls
 
 
@@ -82,12 +82,15 @@ class StaticArguments:
     ) -> None:
         self._numbers = {numbers} if isinstance(numbers, int) else set(numbers)
         self._names = {names} if isinstance(names, str) else set(names)
+        self.are_any = bool(self._numbers or self._names)
         if not all(hasattr(n, "__index__") for n in self._numbers):
             raise ArgumentError(
                 f"static_argnums is {numbers!r}.", "Give positions, or use static_argnames."
             )
         try:
-            parameters = list(inspect.signature(function).parameters.values()) if self else []
+            parameters = (
+                list(inspect.signature(function).parameters.values()) if self.are_any else []
+            )
         except ValueError:
             return
         positional = [p.name for p in parameters if p.kind <= p.POSITIONAL_OR_KEYWORD]
@@ -106,9 +109,6 @@ class StaticArguments:
             self._numbers = {n % len(positional) for n in self._numbers}
         self._names |= {name for n, name in enumerate(positional) if n in self._numbers}
         self._numbers |= {n for n, name in enumerate(positional) if name in self._names}
-
-    def __bool__(self) -> bool:
-        return bool(self._numbers or self._names)
 
     def bind(
         self, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]

@@ -40,7 +40,7 @@ class Slot(NamedTuple):
     """A name that can be rebound, and what it was bound to."""
 
     name: str
-    get: Callable[[], Any]
+    get: functools.partial[Any]
     set: Callable[[Any], None]
     value: Any
 
@@ -80,6 +80,11 @@ def _names_in(code: types.CodeType) -> _Names:
     if "globals" in variables:
         variables |= attributes
     return _Names(frozenset(variables), frozenset(attributes), frozenset(imports))
+
+
+@functools.lru_cache(maxsize=4096)
+def _appends_to(name: str) -> list[str]:
+    return [f"{name}.{appender}" for appender in _APPENDERS]
 
 
 def _is_inert(name: str, method: Any) -> bool:
@@ -139,12 +144,14 @@ class Captures:
         named = any(f"{name}.".startswith(f"{package}.") for package in self._packages)
         return named or not is_library_module(name)
 
-    def _add_slot(self, name: str, get: Callable[[], Any], store: Callable[[Any], None]) -> None:
+    def _add_slot(
+        self, name: str, get: functools.partial[Any], store: Callable[[Any], None]
+    ) -> None:
         self.slots.append(Slot(name, get, store, get()))
         self._pending.append((name, self.slots[-1].value))
 
     def _add_entry(self, label: str, namespace: Any, name: str) -> None:
-        get = functools.partial(namespace.get, name, MISSING)
+        get = functools.partial(type(namespace).get, namespace, name, MISSING)
         self._add_slot(label, get, functools.partial(_store, namespace, name))
 
     def _visit(self, name: str, found: Any) -> None:
@@ -212,8 +219,9 @@ class Captures:
 
     @staticmethod
     def _is_read(name: str, value: Any, named: Any, attributes: Any) -> bool:
-        appended = any(f"{name}.{appender}" in attributes for appender in _APPENDERS)
-        return name in named or (appended and type(value) not in CONTAINERS)
+        if name in named:
+            return True
+        return type(value) not in CONTAINERS and not attributes.isdisjoint(_appends_to(name))
 
     def _visit_instance(self, name: str, found: Any) -> None:
         if isinstance(found, CONTAINERS):
@@ -281,11 +289,8 @@ class Captures:
                     self._add_entry(f"{label}.{name}", state, name)
 
     def _add_attribute(self, label: str, owner: Any, name: str, is_slot: bool) -> None:
-        get = (
-            functools.partial(getattr, owner, name, MISSING)
-            if is_slot
-            else functools.partial(vars(owner).get, name, MISSING)
-        )
+        source = owner if is_slot else vars(owner)
+        get = functools.partial(getattr if is_slot else type(source).get, source, name, MISSING)
         if isinstance(owner, types.ModuleType):
             self._add_entry(label, vars(owner), name)
         else:

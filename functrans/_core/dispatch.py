@@ -24,6 +24,7 @@ from functrans._core.spec import DType, NDArray, Shape, Value
 Draw: TypeAlias = Callable[[Shape], NDArray]
 
 OPS: dict[str, Op] = {}
+NO_PARAMS: dict[str, Any] = {}  # shared, like all parameters, so never changed
 RESULT = -1  # stands for the result among the positions that `Op.saves` returns
 
 
@@ -75,6 +76,10 @@ class Op:
         OPS[self.name] = self
 
     def __call__(self, *operands: Value, **params: Any) -> Value:
+        return self.apply(operands, params)
+
+    def apply(self, operands: Sequence[Value], params: dict[str, Any]) -> Value:
+        """The same as a call. Hot code uses this, as Python enters a plain method much faster."""
         top = None
         for operand in operands:
             if isinstance(operand, Tensor) and (top is None or operand.level.number > top.number):
@@ -83,9 +88,9 @@ class Op:
             raise top.escape_error()
         if hooks.watchers and (checker := hooks.checker.get()):
             return checker.dispatch(self, top, operands, params)
-        if top is None:
-            return self.kernel(*operands, **params)
-        return top.process(self, operands, params)
+        if top is not None:
+            return top.process(self, operands, params)
+        return self.kernel(*operands, **params) if params else self.kernel(*operands)
 
     def __repr__(self) -> str:
         return self.name
@@ -185,7 +190,7 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Value], V
     def method(self: Tensor, other: Value) -> Value:
         if not hasattr(other, "dtype"):
             other = self.dtype.type(other)
-        return OPS[name](other, self) if reflected else OPS[name](self, other)
+        return OPS[name].apply((other, self) if reflected else (self, other), NO_PARAMS)
 
     return method
 

@@ -1,13 +1,11 @@
 """Tells the user's code from library code, and finds the line that the user is on."""
 
-import contextlib
 import functools
 import linecache
 import os
 import site
 import sys
 import sysconfig
-from collections.abc import Iterator
 from contextvars import ContextVar
 from types import FrameType
 from typing import Any, NamedTuple
@@ -69,14 +67,17 @@ def is_plumbing(frame: FrameType) -> bool:
     return frame.f_code.co_filename.startswith(_PACKAGE) or package_of(frame) in _PLUMBING
 
 
-@contextlib.contextmanager
-def attributed_to(line: SourceLine | None) -> Iterator[None]:
+class attributed_to:
     """Have a line that ran earlier, as in a forward pass, count as the one that the user is on."""
-    token = _attribution.set(line)
-    try:
-        yield
-    finally:
-        _attribution.reset(token)
+
+    def __init__(self, line: SourceLine | None) -> None:
+        self._line = line
+
+    def __enter__(self) -> None:
+        self._token = _attribution.set(self._line)
+
+    def __exit__(self, *exception: object) -> None:
+        _attribution.reset(self._token)
 
 
 def user_line() -> SourceLine | None:
@@ -85,8 +86,17 @@ def user_line() -> SourceLine | None:
         return line
     frame: FrameType | None = sys._getframe(1)
     while frame is not None:
-        if not is_plumbing(frame):
-            code = frame.f_code
-            return SourceLine(code.co_filename, frame.f_lineno, code.co_name)
+        code = frame.f_code
+        if (skips := _skipped.get(code.co_filename)) is None:
+            skips = is_plumbing(frame)
+            if not code.co_filename.startswith("<"):  # generated code of any package has such names
+                _skipped[code.co_filename] = skips
+        if not skips:
+            return _source_line(code.co_filename, frame.f_lineno, code.co_name)
         frame = frame.f_back
     return None
+
+
+# Every traced op asks for its line.
+_skipped: dict[str, bool] = {}
+_source_line = functools.lru_cache(maxsize=4096)(SourceLine)

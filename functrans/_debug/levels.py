@@ -10,15 +10,13 @@ from functrans._debug.failure import broken
 
 def check_nests(op: Op, values: Sequence[Value], ceiling: float) -> None:
     """Levels are alive, are at most ``ceiling``, and fall strictly inwards."""
-    pending = [(value, ceiling) for value in values]
-    while pending:
-        value, limit = pending.pop()
+    for value in values:
         if isinstance(value, Tensor):
             level = value.level
-            if not level.alive or level.number > limit:
+            if not level.alive or level.number > ceiling:
                 fault = "out of order" if level.alive else "dead"
                 raise broken("levels", f"at {op}, level {level.number} of {value!r} is {fault}")
-            pending += [(part, level.number - 1) for part in value.parts()]
+            check_nests(op, value.parts(), level.number - 1)
 
 
 def check_types(op: Op, operands: Sequence[Value], params: dict[str, Any], out: Value) -> None:
@@ -32,8 +30,8 @@ def check_types(op: Op, operands: Sequence[Value], params: dict[str, Any], out: 
     pairs = zip(out, inferred, strict=True) if op.multiple else [(out, inferred)]
     for result, spec in pairs:
         tangent: Value = getattr(result, "tangent", result)
-        for value in (result, tangent):
-            if (value.shape, value.dtype) != (spec.shape, spec.dtype):
+        for value in (result,) if tangent is result else (result, tangent):
+            if value.shape != spec.shape or value.dtype != spec.dtype:
                 detail = (
                     f"{op} gave {describe(value)}, but declares {describe(spec)}, in {result!r}"
                 )

@@ -16,7 +16,7 @@ from functrans._debug.failure import broken
 
 
 def _digest(array: NDArray) -> int:
-    return zlib.crc32(without_repeats(array).tobytes("A"))
+    return zlib.crc32((without_repeats(array) if 0 in array.strides else array).tobytes("A"))
 
 
 def _buffers(values: Sequence[Value]) -> Iterator[NDArray]:
@@ -72,7 +72,9 @@ def check_parts_apart(op: Op, out: Value) -> None:
 
 def run_kernel(op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
     """Run a kernel, and hold it to its aliasing annotation."""
-    first = operands[0] if operands else None
+    if np.ndarray not in map(type, operands):  # scalars have no memory to share or to change
+        return op.kernel(*operands, **params)
+    first = operands[0]
     consumes = op.aliasing is Aliasing.CONSUME
     spared = [(x, _digest(x)) for x in operands[consumes:] if type(x) is np.ndarray]
     out = op.kernel(*operands, **params)

@@ -5,6 +5,7 @@ are any, and otherwise stand-ins, so an operand needs no storage to be checked.
 """
 
 import math
+import operator
 import types
 from collections.abc import Callable
 from typing import Any
@@ -16,7 +17,7 @@ from functrans._array.array import IMAG, REAL, SCALAR, WEAK, Array, byte_strides
 from functrans._array.cell import Cell, PickedCell
 from functrans._array.constants import map_nested
 from functrans._array.layout import Layout, layout_of_ndarray
-from functrans._array.operands import ArrayLike
+from functrans._array.operands import ArrayLike, arrays_in
 from functrans._core.dispatch import example
 from functrans._core.quiet import quietly
 from functrans._core.snapshot import address
@@ -25,6 +26,10 @@ from functrans._debug.failure import broken
 
 # A Spec can describe an array that no memory would hold.
 MAX_STAND_IN = 2**26
+# The commonest operations need no filter on warnings, which is slow to set.
+_WARN_BY_ERRSTATE = frozenset(
+    {operator.add, operator.sub, operator.mul, operator.truediv, operator.matmul, operator.getitem}
+)
 
 
 def _contents(value: Value) -> Value:
@@ -38,16 +43,16 @@ class _Memory:
     """Real memory for one cell, or for one array that has none."""
 
     def __init__(self, value: Value, layout: Layout) -> None:
-        self._start = layout.span.start
-        self.buffer = np.zeros(len(layout.span) + 1, value.dtype)
-        self.region(layout._replace(writeable=True))[...] = _contents(value)
+        self._start = (span := layout.span).start
+        self.buffer = np.zeros(len(span) + 1, value.dtype)
+        self.region(Layout(*layout[:3]))[...] = _contents(value)
 
     def region(self, layout: Layout) -> NDArray:
-        size = self.buffer.itemsize
-        offset = (layout.offset - self._start) * size if layout.size else 0
-        strides = [stride * size * bool(layout.size) for stride in layout.strides]
+        size = 0 if 0 in layout.shape else self.buffer.itemsize
+        offset = (layout.offset - self._start) * size
+        strides = [stride * size for stride in layout.strides]
         twin = np.ndarray(layout.shape, self.buffer.dtype, self.buffer, offset, strides)
-        twin.flags.writeable = layout.writeable
+        twin.setflags(layout.writeable)
         return twin
 
     def offset_of(self, twin: NDArray) -> int:
@@ -61,7 +66,7 @@ class Twins:
     def of(self, x: Any) -> Any:
         if type(x) is slice:
             return slice(*map(self.of, (x.start, x.stop, x.step)))
-        if isinstance(x, ArrayLike):
+        if issubclass(type(x), ArrayLike):
             return self.of(x.base).flatten()
         if type(x) is not Array:
             if not isinstance(x, np.ndarray) or x.dtype.kind not in "biufc":
@@ -80,6 +85,8 @@ class Twins:
         return twin.real if x._kind is REAL else twin.imag if x._kind is IMAG else twin
 
     def differences(self, ours: Any, theirs: Any) -> dict[str, tuple[Any, Any]]:
+        if type(ours) is Array and ours._kind is SCALAR and type(theirs) is ours.dtype.type:
+            return {}
         if isinstance(theirs, list | tuple) and isinstance(ours, list | tuple):
             if len(ours) != len(theirs):
                 return {"length": (len(ours), len(theirs))}
@@ -133,17 +140,9 @@ def _is_callback(x: Any) -> bool:
     return callable(x) and not isinstance(x, type | np.ufunc | np.poly1d)
 
 
-def _needs_huge_stand_in(tree: Any) -> bool:
-    def is_huge(x: Any) -> bool:
-        if type(x) is not Array:
-            return False
-        cell = _root(x)
-        value = cell.value if cell else x._value
-        return max(x.size, math.prod(value.shape)) > MAX_STAND_IN and example(value) is None
-
-    found: list[bool] = []
-    map_nested(lambda x: found.append(is_huge(x)), tree)
-    return any(found)
+def _needs_huge_stand_in(x: Array) -> bool:
+    value = cell.value if (cell := _root(x)) else x._value
+    return max(x.size, math.prod(value.shape)) > MAX_STAND_IN and example(value) is None
 
 
 def name_of(function: Any) -> str:
@@ -152,14 +151,16 @@ def name_of(function: Any) -> str:
 
 def compare_with_numpy(function: Callable[..., Any], args: Any, kwargs: Any, ours: Any) -> bool:
     """Raises if ``ours`` differs from NumPy's result, and says whether they could be compared."""
-    if any(map(_is_callback, (*args, *kwargs.values()))):
+    given = [*args, *kwargs.values()]
+    if any(map(_is_callback, given)):
         return False  # the user's code must not run twice
-    if _needs_huge_stand_in((args, dict(kwargs), ours)):
+    if any(map(_needs_huge_stand_in, arrays_in([*given, ours]))):
         return False
     twins = Twins()
     name = name_of(function)
-    with quietly():
-        args, kwargs = map_nested(twins.of, (args, dict(kwargs)))
+    with np.errstate(all="ignore") if function in _WARN_BY_ERRSTATE else quietly():
+        args = [map_nested(twins.of, x) for x in args]
+        kwargs = {keyword: map_nested(twins.of, x) for keyword, x in kwargs.items()}
         if isinstance(function, types.MethodDescriptorType) and not isinstance(args[0], np.ndarray):
             function, args = getattr(np.asarray(args[0])[()], name), args[1:]
         try:

@@ -1,14 +1,16 @@
 """The captured Python state that a graph has frozen, and whether it still holds."""
 
-import functools
+import keyword
 import operator
+import types
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from functrans._array.array import read
 from functrans._array.operands import NUMBERS
-from functrans._core.captures import Captures
+from functrans._core.captures import MISSING, Captures, Slot
 from functrans._core.errors import CapturedStateError
 from functrans._core.snapshot import is_frozen, same_bits
 
@@ -32,22 +34,49 @@ def _all_same(now: list[Any], before: list[Any]) -> bool:
     return all(map(operator.is_, now, before)) or all(map(_same, now, before))
 
 
+def _is_name(text: str) -> bool:
+    return text.isascii() and text.isidentifier() and not keyword.iskeyword(text)
+
+
+def _identity_test(slots: Sequence[Slot]) -> Callable[[], bool]:
+    """Whether every name is bound as it was. Each call of ``jit`` asks, so it is one expression."""
+    names: dict[str, Any] = {}
+    tests = []
+    for n, (_, get, _, value) in enumerate(slots):
+        owner, key = (*get.args, "cell_contents")[:2]
+        names |= {f"get{n}": get, f"owner{n}": owner, f"key{n}": key, f"value{n}": value}
+        if type(owner) in (dict, types.MappingProxyType) and get.func is not getattr:
+            is_missing = value is MISSING
+            tests.append(
+                f"key{n} not in owner{n}" if is_missing else f"owner{n}[key{n}] is value{n}"
+            )
+        elif value is not MISSING and not isinstance(owner, dict) and _is_name(key):
+            tests.append(f"owner{n}.{key} is value{n}")
+        else:
+            tests.append(f"get{n}() is value{n}")
+    return eval(f"lambda: {' and '.join(tests) or True}", names)  # type: ignore[no-any-return]
+
+
 class FrozenState:
     """Writable arrays are compared by content, and everything else by identity."""
 
     def __init__(self, captures: Captures) -> None:
         self._slots = captures.slots
-        self._getters = [slot.get for slot in captures.slots]
-        self._values = [slot.value for slot in captures.slots]
         self._containers = [(name, c, _items(c)) for name, c in captures.containers]
         self._arrays = [(name, a, np.array(a)) for name, a in captures.arrays if not is_frozen(a)]
-        for array in captures.traced:  # its value is immutable, and a write replaces it
-            self._getters.append(functools.partial(read, array))
-            self._values.append(read(array))
+        self._traced = [(array, read(array)) for array in captures.traced]
+        self._are_identical = _identity_test(captures.slots)
 
     def holds(self) -> bool:
-        if not _all_same(list(map(operator.call, self._getters)), self._values):
+        try:
+            are_identical = self._are_identical()
+        except (AttributeError, KeyError, ValueError):  # a name has been deleted
+            are_identical = False
+        if not are_identical and not all(_same(slot.get(), slot.value) for slot in self._slots):
             return False
+        for array, value in self._traced:  # its value is immutable, and a write replaces it
+            if not _same(read(array), value):
+                return False
         for _, container, items in self._containers:
             if not _all_same(_items(container), items):
                 return False

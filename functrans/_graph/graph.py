@@ -13,6 +13,7 @@ from functrans._array.array import WEAK, Array, byte_strides, is_traced
 from functrans._array.layout import dense
 from functrans._array.operands import supported, value_of
 from functrans._core import pytree
+from functrans._core.collector import RareCollections
 from functrans._core.errors import ArgumentError, GraphMismatchError
 from functrans._core.spec import Spec, Value, describe
 from functrans._graph import drawing, editing
@@ -97,6 +98,7 @@ class Trace:
         self.state = FrozenState(captures)
         values: list[Value] = []
         with (
+            RareCollections(),
             self.state.unchanged(name),
             no_plain_draws(captures, f"{name} would repeat that draw on every call"),
             CaptureLevel(name, max_nodes) as level,

@@ -9,6 +9,8 @@ from functrans._graph.program import Node, Program, Var, memory_owners
 from functrans._ops.rules import ruled
 from functrans._ops.shapes import broadcast_op, copy
 
+_CONSUME = Aliasing.CONSUME
+
 
 def without_dead_code(program: Program) -> Program:
     """Drop the nodes that no output needs, unless they can raise."""
@@ -28,30 +30,37 @@ def _identity(x: Any) -> Hashable:
 
 
 def _hashable(param: Any) -> Hashable:
-    if type(param) is tuple:
+    if type(param) is tuple and slice in map(type, param):
         return tuple([(x.start, x.stop, x.step) if type(x) is slice else x for x in param])
     return param  # type: ignore[no-any-return]
 
 
 def hashable_params(params: dict[str, Any]) -> tuple[Hashable, ...]:
-    return tuple(map(_hashable, params.values()))
+    return tuple(map(_hashable, params.values())) if params else ()
 
 
 def renamed(operands: Any, names: dict[Var, Any]) -> tuple[Any, ...]:
     return tuple([names.get(x, x) if type(x) is Var else x for x in operands])
 
 
+def _with_names(node: Node, names: dict[Var, Any]) -> Node:
+    for x in node.operands:
+        if type(x) is Var and x in names:
+            return Node(node.op, renamed(node.operands, names), *node[2:])
+    return node
+
+
 def without_repeats(program: Program) -> Program:
     """Compute each common subexpression once. What is later consumed stays apart."""
     owners = memory_owners(program.nodes)
-    consumed = [n.operands[0] for n in program.nodes if n.op.aliasing is Aliasing.CONSUME]
+    consumed = [n.operands[0] for n in program.nodes if n.op.aliasing is _CONSUME]
     private = {*consumed, *(owners.get(x, x) for x in consumed)}
     earlier: dict[Hashable, Node] = {}
     names: dict[Var, Any] = {}
     nodes = []
     for node in program.nodes:
-        node = Node(node.op, renamed(node.operands, names), *node[2:])
-        if private.isdisjoint(node.results) and node.op.aliasing is not Aliasing.CONSUME:
+        node = _with_names(node, names)
+        if private.isdisjoint(node.results) and node.op.aliasing is not _CONSUME:
             key = node.op, *map(_identity, node.operands), *hashable_params(node.params)
             if (twin := earlier.setdefault(key, node)) is not node:
                 names.update(zip(node.results, twin.results, strict=True))
@@ -73,12 +82,15 @@ def without_needless_copies(program: Program, donated: Collection[Var] = ()) -> 
     nodes = []
     for time, node in enumerate(program.nodes):
         source = node.operands[0] if node.operands and type(node.operands[0]) is Var else None
-        if not node.is_view or (source in reusable and _is_rearrangement(node)):
-            reusable.update(result for result in node.results if result.shape)
+        for result in node.results:
+            if result.shape and (
+                not node.is_view or (source in reusable and _is_rearrangement(node))
+            ):
+                reusable.add(result)
         if node.op is copy and source in reusable and last_use[owners.get(source, source)] == time:
             names[node.results[0]] = names.get(source, source)
         else:
-            nodes.append(Node(node.op, renamed(node.operands, names), *node[2:]))
+            nodes.append(_with_names(node, names))
     return Program(program.inputs, nodes, list(renamed(program.outputs, names)))
 
 

@@ -4,7 +4,7 @@ A program never consumes an input or a constant, and uses nothing after consumin
 """
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -12,6 +12,8 @@ from functrans._core.dispatch import Aliasing, Op
 from functrans._core.errors import FuncTransError
 from functrans._core.source import SourceLine
 from functrans._core.spec import DType, Shape, Value
+
+_VIEWS = Aliasing.VIEW, Aliasing.VIEW_OR_COPY
 
 
 class Var:
@@ -35,8 +37,8 @@ class Node(NamedTuple):
     line: SourceLine | None
 
     @property
-    def variables(self) -> Iterator[Var]:
-        return (x for x in self.operands if type(x) is Var)
+    def variables(self) -> list[Var]:
+        return [x for x in self.operands if type(x) is Var]
 
     @property
     def programs(self) -> dict[str, "Program"]:
@@ -52,7 +54,7 @@ class Node(NamedTuple):
 
     @property
     def is_view(self) -> bool:
-        return self.op.aliasing in (Aliasing.VIEW, Aliasing.VIEW_OR_COPY)
+        return self.op.aliasing in _VIEWS
 
     def run(self, values: dict[Var, Value]) -> None:
         """Compute the results from the operands in ``values``, and add them to it."""
@@ -82,10 +84,11 @@ class Program:
         seen = {x for x in self.outputs if type(x) is Var}
         dying: list[list[Var]] = []
         for node in reversed(self.nodes):
-            dying.append(
-                [x for x in dict.fromkeys([*node.variables, *node.results]) if x not in seen]
-            )
-            seen.update(dying[-1])
+            dying.append(last := [])
+            for x in (*node.operands, *node.results):
+                if type(x) is Var and x not in seen:
+                    seen.add(x)
+                    last.append(x)
         return dying[::-1]
 
     def run(self, *arguments: Value) -> list[Value]:

@@ -34,6 +34,8 @@ from functrans._ops.pointwise import equal
 from functrans._ops.shapes import copy
 from functrans._transforms.randomness import bookmark
 
+_CONSUME = Aliasing.CONSUME
+
 
 class GuardFailure(GraphMismatchError):
     """A value on which Python based a decision while tracing is now different."""
@@ -91,25 +93,35 @@ class CaptureLevel(Level):
             if not any(map(self.owns, operands)):
                 return op(*operands, **params)
         inferred = op.infer(*operands, **params)
-        atoms = [self.atom(x) for x in operands]
-        if op.aliasing is Aliasing.CONSUME and type(atoms[0]) is not Var:
+        atoms = tuple(
+            [
+                x.variable if type(x) is ProxyTensor and x.level is self else self.atom(x)
+                for x in operands
+            ]
+        )
+        if op.aliasing is _CONSUME and type(atoms[0]) is not Var:
             # Overwriting the constant itself would spoil the next run.
-            atoms[0] = self._record(copy, atoms[:1], {}, atoms[:1])[0].variable
-        results = self._record(op, atoms, params, inferred if op.multiple else [inferred])
-        return tuple(results) if op.multiple else results[0]
+            own = Var(atoms[0].shape, atoms[0].dtype)
+            self._record(copy, atoms[:1], {}, (own,))
+            atoms = (own, *atoms[1:])
+        if op.multiple:
+            self._record(
+                op, atoms, params, results := tuple([Var(x.shape, x.dtype) for x in inferred])
+            )
+            return tuple([ProxyTensor(self, variable) for variable in results])
+        self._record(op, atoms, params, (variable := Var(inferred.shape, inferred.dtype),))
+        return ProxyTensor(self, variable)
 
     def _record(
-        self, op: Op, atoms: list[Any], params: dict[str, Any], specs: Sequence[Any]
-    ) -> list[ProxyTensor]:
+        self, op: Op, atoms: tuple[Any, ...], params: dict[str, Any], results: tuple[Var, ...]
+    ) -> None:
         if len(self.nodes) >= self._max_nodes:
             raise LimitError(
                 f"the graph has passed the limit of max_nodes={self._max_nodes:,} ops. "
                 "Python loops are unrolled.",
                 f"Apply {self.name} to the loop's body alone, or pass it a larger max_nodes.",
             )
-        results = tuple([Var(spec.shape, spec.dtype) for spec in specs])
-        self.nodes.append(Node(op, tuple(atoms), params, results, user_line()))
-        return [ProxyTensor(self, variable) for variable in results]
+        self.nodes.append(Node(op, atoms, params, results, user_line()))
 
     def atom(self, value: Value) -> Any:
         """A value as a graph holds it: a variable, or a constant that nothing can change."""

@@ -10,7 +10,7 @@ import numpy as np
 
 from functrans._core.dispatch import RESULT, Op
 from functrans._core.spec import DType, NDArray, Shape, Spec, Value, filled, spec_of
-from functrans._ops.memory import take
+from functrans._ops.memory import flip, take
 from functrans._ops.pointwise import (
     conj,
     constant,
@@ -36,7 +36,7 @@ _MINORS_UP_TO = 4  # the size up to which cofactors are written as determinants 
 
 
 def adjoint(a: Value) -> Value:
-    return swap_last(conj(a))
+    return swap_last(conj(a) if a.dtype.kind == "c" else a)
 
 
 def as_column(x: Value) -> Value:
@@ -67,6 +67,7 @@ def _always(*operands: Value, **params: Any) -> bool:
     return True
 
 
+@functools.lru_cache(maxsize=1024)
 def matmul_shape(a: Shape, b: Shape) -> Shape:
     if not a or not b:
         raise ValueError("matmul: an operand does not have enough dimensions; use * for scalars")
@@ -87,26 +88,22 @@ def _matmul_batch(size: int, batched: Sequence[bool], a: Value, b: Value) -> Val
     return reshape(matmul(*align_examples(batched, [a, b])), shape)
 
 
-def _matmul_vjp(
-    cotangent: Value, wanted: Sequence[bool], out: Value, a: Value, b: Value
-) -> list[Value]:
-    def by_first() -> Value:
-        if b.ndim == 1:
-            return (as_column(cotangent) if cotangent.ndim else cotangent) * conj(b)
-        if a.ndim == 1 and b.ndim > 2:
-            return as_row(cotangent) @ adjoint(b)
-        return cotangent @ adjoint(b)
+def _by_first_factor(cotangent: Value, a: Value, b: Value) -> Value:
+    if b.ndim == 1:
+        return (as_column(cotangent) if cotangent.ndim else cotangent) * conj(b)
+    if b.ndim > 2 and a.ndim == 1:
+        return as_row(cotangent) @ adjoint(b)
+    return cotangent @ adjoint(b)
 
-    def by_second() -> Value:
-        if a.ndim == 1:
-            return conj(a) * cotangent if b.ndim == 1 else as_column(conj(a)) * as_row(cotangent)
-        if b.ndim > 2:
-            return adjoint(a) @ cotangent
-        rows = math.prod(a.shape[:-1])  # folding the stack into the rows sums over it
-        folded = reshape(cotangent, (rows, *b.shape[1:]))
-        return adjoint(reshape(a, (rows, a.shape[-1]))) @ folded
 
-    return [by_first() if wanted[0] else None, by_second() if wanted[1] else None]
+def _by_second_factor(cotangent: Value, a: Value, b: Value) -> Value:
+    if a.ndim == 1:
+        return conj(a) * cotangent if b.ndim == 1 else as_column(conj(a)) * as_row(cotangent)
+    if a.ndim == 2 or b.ndim > 2:
+        return adjoint(a) @ cotangent
+    rows = math.prod(a.shape[:-1])  # folding the stack into the rows sums over it
+    folded = reshape(cotangent, (rows, *b.shape[1:]))
+    return adjoint(reshape(a, (rows, a.shape[-1]))) @ folded
 
 
 matmul: Op = Op(
@@ -118,7 +115,10 @@ matmul: Op = Op(
         None if tangents[0] is None else tangents[0] @ b,
         None if tangents[1] is None else a @ tangents[1],
     ),
-    vjp=_matmul_vjp,
+    vjp=lambda cotangent, wanted, out, a, b: (
+        _by_first_factor(cotangent, a, b) if wanted[0] else None,
+        _by_second_factor(cotangent, a, b) if wanted[1] else None,
+    ),
     saves=lambda wanted: [1 - position for position in (0, 1) if wanted[position]],
 )
 
@@ -193,6 +193,14 @@ solve: Op = Op(
 )
 
 
+@functools.cache
+def _minors(n: int, dtype: DType) -> tuple[NDArray, NDArray, NDArray]:
+    """For each entry, the rows and columns of its minor, and its sign."""
+    others = np.array([np.delete(np.arange(n), i) for i in range(n)])
+    signs = ((-1) ** np.add.outer(np.arange(n), np.arange(n))).astype(dtype)
+    return others[:, None, :, None], others[None, :, None, :], signs
+
+
 def cofactors(a: Value) -> Value:
     """The derivative of the determinant, at any rank."""
     n, stack = a.shape[-1], a.ndim - 2
@@ -200,12 +208,12 @@ def cofactors(a: Value) -> Value:
         return filled(a.shape, a.dtype, 1)
     if n > _MINORS_UP_TO:
         return large_cofactors(a)
-    others = np.array([np.delete(np.arange(n), i) for i in range(n)])
-    rows, columns = others[:, None, :, None], others[None, :, None, :]
+    rows, columns, signs = _minors(n, a.dtype)
+    if n == 2:
+        return flip(flip(a, stack), stack + 1) * signs
     minors = take(a, rows, columns, key=(), axes=(stack, stack + 1))
     minors = transpose(minors, (*range(4, 4 + stack), 0, 1, 2, 3))
-    signs = ((-1) ** np.add.outer(np.arange(n), np.arange(n))).astype(a.dtype)
-    return (det(minors) if n > 2 else reshape(minors, a.shape)) * signs
+    return det(minors) * signs
 
 
 def _products_of_others(values: NDArray) -> NDArray:

@@ -7,7 +7,8 @@ read or written, followed by the remaining axes.
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -20,7 +21,8 @@ from functrans._ops.shapes import after_batch, align_examples, move_axis, pad_ex
 Key: TypeAlias = tuple[int | slice, ...]
 
 
-class Sparse(NamedTuple):
+@dataclass(slots=True)
+class Sparse:
     """A cotangent that is zero outside one place, so that adding it costs O(slice)."""
 
     value: Value
@@ -29,8 +31,7 @@ class Sparse(NamedTuple):
 
 
 def sliced_shape(shape: Shape, key: Key) -> Shape:
-    pairs = zip(key, shape, strict=False)
-    kept = [len(range(*index.indices(n))) for index, n in pairs if isinstance(index, slice)]
+    kept = [len(range(shape[axis])[x]) for axis, x in enumerate(key) if type(x) is slice]
     return (*kept, *shape[len(key) :])
 
 
@@ -109,6 +110,11 @@ def _write_batch(
 ) -> Value:
     if not batched[0]:
         x = shapes.copy(with_batch(x, False, size))
+    if not indices:
+        key = (slice(None), *key)
+        if batched[1]:
+            new = pad_example(new, len(x.shape) - 1 - sum([type(i) is not slice for i in key]))
+        return op.apply((x, new), {"key": key, "axes": ()})
     index_ndim = max((i.ndim - b for i, b in zip(indices, batched[2:], strict=True)), default=0)
     ndim = index_ndim + len(_remaining(x.shape[1:], key, axes))
     key, axes = (slice(None), *key), after_batch(axes)
@@ -117,7 +123,7 @@ def _write_batch(
         return op(
             x, pad_example(new, ndim) if batched[1] else new, *indices, key=key, axes=(0, *axes)
         )
-    if batched[1] or (indices and new.ndim):
+    if batched[1] or new.ndim:
         new = pad_example(new if batched[1] else shapes.insert_axis(new, 0), ndim)
         new = move_axis(new, 0, index_ndim)
     return op(x, new, *indices, key=key, axes=axes)
@@ -174,13 +180,14 @@ def _put_vjp(
     axes: Shape = (),
 ) -> list[Value]:
     written = rest = None
+    place = {"key": key, "axes": axes}
     if wanted[1]:
-        written = take(cotangent, *indices, key=key, axes=axes)
+        written = take.apply((cotangent, *indices), place)
         if indices and (last := _last_writes(x, indices, key, axes)) is not None:
             trailing = (1,) * (written.ndim - last.ndim)
             written = where(shapes.reshape(last, last.shape + trailing), written, 0)
     if wanted[0]:
-        rest = put(cotangent, constant(0, x), *indices, key=key, axes=axes)
+        rest = put.apply((cotangent, constant(0, x), *indices), place)
     return [rest, written]
 
 
@@ -200,7 +207,7 @@ slice_op: Op = Op(
     "slice",
     lambda x, key: x[key],
     _take_infer,
-    batch=lambda size, batched, x, key: slice_op(x, key=(slice(None), *key)),
+    batch=lambda size, batched, x, key: slice_op.apply((x,), {"key": (slice(None), *key)}),
     jvp=shapes.linear("slice"),
     vjp=lambda cotangent, wanted, out, x, **place: [Sparse(cotangent, (), place)],
     aliasing=Aliasing.VIEW,

@@ -5,6 +5,7 @@ parameters say what it reads, and so what the tape saves: ``x`` and ``y`` are th
 ``out`` is the result.
 """
 
+import cmath
 import functools
 import operator
 from collections.abc import Callable, Sequence
@@ -13,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from functrans._core.dispatch import OPS, RESULT, Op, Tensor
+from functrans._core.dispatch import NO_PARAMS, OPS, RESULT, Op, Tensor
 from functrans._core.spec import DType, Shape, Spec, Value
 from functrans._ops.shapes import align_examples, broadcast
 
@@ -43,10 +44,12 @@ def explicit(push: Callable[..., Value], pull: Callable[..., Value] | None = Non
 
 
 def _from_partial(partial: Callable[..., Value]) -> Derivative:
+    def pull(cotangent: Value, *values: Value) -> Value:
+        factor = partial(*values)
+        return times(cotangent, conj(factor) if factor.dtype.kind == "c" else factor)
+
     return Derivative(
-        lambda tangent, *values: times(tangent, partial(*values)),
-        lambda cotangent, *values: times(cotangent, conj(partial(*values))),
-        _reads(partial),
+        lambda tangent, *values: times(tangent, partial(*values)), pull, _reads(partial)
     )
 
 
@@ -55,8 +58,14 @@ NEGATED = explicit(lambda seed: -seed)
 
 
 def broadcast_shapes(operands: Sequence[Value]) -> Shape:
-    shapes = {operand.shape for operand in operands} - {()}
-    return np.broadcast_shapes(*shapes) if len(shapes) > 1 else next(iter(shapes), ())
+    shape: Shape = ()
+    for operand in operands:
+        if (other := operand.shape) and other != shape:
+            shape = _common_shape(shape, other) if shape else other
+    return shape
+
+
+_common_shape = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
 
 
 def elementwise(
@@ -72,7 +81,8 @@ def elementwise(
         return Spec(broadcast_shapes(operands), dtype(*[x.dtype for x in operands], **params))
 
     def batch(size: int, batched: Sequence[bool], *operands: Value, **params: Any) -> Value:
-        return op(*align_examples(batched, operands), **params)
+        is_aligned = all(batched) and len(operands) < 3 and operands[0].ndim == operands[-1].ndim
+        return op.apply(operands if is_aligned else align_examples(batched, operands), params)
 
     def jvp(tangents: Sequence[Value], out: Value, *operands: Value, **params: Any) -> Value:
         values = (*operands, out)
@@ -86,14 +96,18 @@ def elementwise(
 
     def vjp(cotangent: Value, wanted: Sequence[bool], out: Value, *operands: Value) -> list[Value]:
         values = (*operands, out)
-        return [
-            rule.pull(cotangent, *[values[position] for position in rule.reads])
-            if rule and want
-            else None
-            for rule, want in zip(rules, wanted, strict=True)
-        ]
+        parts: list[Value] = []
+        for position, rule in enumerate(rules):
+            if rule is None or not wanted[position]:
+                parts.append(None)
+            elif rule is SAME:
+                parts.append(cotangent)
+            elif len(rule.reads) == 1:
+                parts.append(rule.pull(cotangent, values[rule.reads[0]]))
+            else:
+                parts.append(rule.pull(cotangent, *[values[n] for n in rule.reads]))
+        return parts
 
-    @functools.cache
     def saves(wanted: Sequence[bool]) -> frozenset[int]:
         used = (rule for rule, want in zip(rules, wanted, strict=True) if rule and want)
         return frozenset(position for rule in used for position in rule.reads)
@@ -213,10 +227,9 @@ imag: Op = elementwise(
 
 def _scale_kernel(seed: Value, factor: Value, either: bool = False) -> Value:
     product = seed * factor
-    if product.ndim == 0:
-        if product == product:
-            return product
-    elif (total := product.sum()) == total:  # one pass, with no temporary, rules out NaN
+    # The sum of the squares is NaN if any element is. It takes one pass, and no temporary.
+    witness = product if product.ndim == 0 else np.vdot(flat := product.ravel("K"), flat)
+    if witness == witness:
         return product
     return np.where((seed == 0) | (either & (factor == 0)), constant(0, product), product)
 
@@ -239,12 +252,16 @@ scale_either: Op = elementwise(
 )
 
 
-def _is_finite_constant(x: Value) -> bool:
-    return not isinstance(x, Tensor) and not x.shape and bool(x - x == 0)
+def _uniform_number(x: Value) -> Value | None:
+    """The one finite number that a constant holds throughout, if it is known to."""
+    if isinstance(x, Tensor) or (x.shape and (any(x.strides) or not x.size)):
+        return None
+    number = x.flat[0] if x.shape else x
+    return number if cmath.isfinite(number) else None
 
 
 def times(seed: Value, factor: Value) -> Value:
     """A tangent or cotangent times a partial derivative, under the zero rule."""
-    if _is_finite_constant(factor) or (_is_finite_constant(seed) and seed != 0):
+    if _uniform_number(factor) is not None or _uniform_number(seed):
         return seed * factor
-    return scale(seed, factor)
+    return scale.apply((seed, factor), NO_PARAMS)

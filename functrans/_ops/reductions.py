@@ -33,10 +33,24 @@ def _restore_axes(reduced: Value, x: Value, axes: Shape) -> Value:
     return reduced if leading else reshape(reduced, kept_shape(x.shape, axes))
 
 
-def _reduction(name: str, ufunc: np.ufunc, **rules: Any) -> Op:
+def _has_short_rows(x: Value) -> bool:
+    """Whether NumPy would spend longer on starting each row than on its elements."""
+    return type(x) is np.ndarray and x.size > 4096 and 1 < x.shape[-1] <= 4 and x.itemsize >= 4
+
+
+def _sum_kernel(x: Value, axes: Shape) -> Value:
+    if axes == (x.ndim - 1,) and _has_short_rows(x) and x.dtype.kind == "f":
+        out = x[..., 0] + 0  # the very additions that NumPy makes
+        for column in range(1, x.shape[-1]):
+            out += x[..., column]
+        return out
+    return np.add.reduce(x, axes, x.dtype.type)
+
+
+def _reduction(name: str, ufunc: np.ufunc, kernel: Any = None, **rules: Any) -> Op:
     op: Op = Op(
         name,
-        lambda x, axes: ufunc.reduce(x, axes, x.dtype.type),
+        kernel or (lambda x, axes: ufunc.reduce(x, axes, x.dtype.type)),
         lambda x, axes: Spec([n for axis, n in enumerate(x.shape) if axis not in axes], x.dtype),
         batch=lambda size, batched, x, axes: op(x, axes=after_batch(axes)),
         **rules,
@@ -79,6 +93,7 @@ def _product_of_others(out: Value, x: Value, axes: Shape) -> Value:
 total = _reduction(
     "sum",
     np.add,
+    _sum_kernel,
     jvp=linear("sum"),
     vjp=lambda cotangent, wanted, out, x, axes: [
         broadcast(_restore_axes(cotangent, x, axes), x.shape)
@@ -119,6 +134,9 @@ def unbroadcast(x: Value, shape: Shape) -> Value:
     """The transpose of broadcasting from ``shape``."""
     extra = x.ndim - len(shape)
     axes = tuple(a for a, n in enumerate(x.shape) if a < extra or n != shape[a - extra])
+    if axes and axes[-1] == x.ndim - 2 and _has_short_rows(x):
+        columns = [total(x[..., column], axes=axes) for column in range(x.shape[-1])]
+        return reshape(np.stack(columns, -1), shape)
     return reshape(total(x, axes=axes) if axes else x, shape)
 
 

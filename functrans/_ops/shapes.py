@@ -1,5 +1,6 @@
 """Ops that rearrange elements, and the helpers that every rule builds on."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -25,7 +26,8 @@ def zeros_like(x: Value) -> Value:
     return filled(x.shape, x.dtype)
 
 
-def inverse_permutation(axes: Sequence[int]) -> Shape:
+@functools.lru_cache(maxsize=1024)
+def inverse_permutation(axes: Shape) -> Shape:
     return tuple(sorted(range(len(axes)), key=axes.__getitem__))
 
 
@@ -78,12 +80,12 @@ broadcast_op: Op = Op(
 
 
 def reshape(x: Value, shape: Shape) -> Value:
-    return x if x.shape == shape else reshape_op(x, shape=shape)
+    return x if x.shape == shape else reshape_op.apply((x,), {"shape": shape})
 
 
 def transpose(x: Value, axes: Sequence[int]) -> Value:
     axes = tuple(axes)
-    return x if axes == tuple(range(len(axes))) else transpose_op(x, axes=axes)
+    return x if axes == tuple(range(len(axes))) else transpose_op.apply((x,), {"axes": axes})
 
 
 def broadcast(x: Value, shape: Shape) -> Value:
@@ -97,7 +99,8 @@ def move_axis(x: Value, source: int, destination: int) -> Value:
 
 
 def swap_last(x: Value) -> Value:
-    return move_axis(x, x.ndim - 1, x.ndim - 2)
+    ndim = len(x.shape)
+    return transpose_op.apply((x,), {"axes": (*range(ndim - 2), ndim - 1, ndim - 2)})
 
 
 def flatten(x: Value) -> Value:
@@ -110,14 +113,18 @@ def insert_axis(x: Value, axis: int) -> Value:
 
 def pad_example(x: Value, ndim: int) -> Value:
     """Give each example of a batch ``ndim`` axes, so that broadcasting spares the batch axis."""
-    return reshape(x, x.shape[:1] + (1,) * (ndim + 1 - x.ndim) + x.shape[1:])
+    missing = ndim + 1 - len(x.shape)
+    return reshape(x, x.shape[:1] + (1,) * missing + x.shape[1:]) if missing else x
 
 
 def align_examples(batched: Sequence[bool], operands: Sequence[Value]) -> list[Value]:
     """Operands that broadcast against each other as their examples would."""
-    pairs = list(zip(operands, batched, strict=True))
-    ndim = max(x.ndim - has_batch for x, has_batch in pairs)
-    return [pad_example(x, ndim) if has_batch else x for x, has_batch in pairs]
+    ranks = [len(x.shape) - batched[position] for position, x in enumerate(operands)]
+    aligned, ndim = list(operands), max(ranks)
+    for position, rank in enumerate(ranks):
+        if rank < ndim and batched[position]:
+            aligned[position] = pad_example(aligned[position], ndim)
+    return aligned
 
 
 def with_batch(x: Value, has_batch: bool, size: int) -> Value:
@@ -138,8 +145,8 @@ def _join_batch(name: str) -> Callable[..., Value]:
 
 
 def _pieces(x: Value, wanted: Sequence[bool], axis: int, indices: Any) -> list[Value]:
-    pairs = zip(wanted, indices, strict=True)
-    return [OPS["slice"](x, key=along(axis, index)) if want else None for want, index in pairs]
+    cut, before = OPS["slice"].apply, (slice(None),) * axis
+    return [cut((x,), {"key": (*before, i)}) if wanted[n] else None for n, i in enumerate(indices)]
 
 
 def _concatenate_infer(*parts: Value, axis: int) -> Spec:

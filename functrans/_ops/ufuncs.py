@@ -27,6 +27,7 @@ from functrans._ops.pointwise import (
 )
 
 LN2, LN10 = math.log(2), math.log(10)
+_MANY = 16_384  # elements
 
 _ufunc: np.ufunc
 
@@ -45,9 +46,22 @@ trunc = pointwise(np.trunc)
 floor_divide = pointwise(np.floor_divide)
 exponent = elementwise("exponent", lambda x: np.frexp(x)[1], lambda dtype: np.dtype(np.intc))
 
+
+def _subtract_kernel(x: Value, y: Value) -> Value:
+    """NumPy is slow to broadcast over a short last axis, as in differences between points."""
+    if type(x) is np.ndarray and x.shape != y.shape and x.ndim > 1 and x.size * y.size > _MANY:
+        shape = np.broadcast_shapes(x.shape, y.shape)
+        if y.shape and 1 < shape[-1] <= 4:
+            out, (x, y) = np.empty(shape, x.dtype), np.broadcast_arrays(x, y)
+            for column in range(shape[-1]):
+                np.subtract(x[..., column], y[..., column], out=out[..., column])
+            return out
+    return x - y
+
+
 # Arithmetic. On NumPy scalars an operator is ten times as fast as its ufunc.
 add = pointwise(np.add, SAME, SAME, kernel=operator.add)
-subtract = pointwise(np.subtract, SAME, NEGATED, kernel=operator.sub)
+subtract = pointwise(np.subtract, SAME, NEGATED, kernel=_subtract_kernel)
 multiply = pointwise(np.multiply, lambda y: y, lambda x: x, kernel=operator.mul)
 divide = pointwise(np.divide, lambda y: 1 / y, lambda out, y: -out / y, kernel=operator.truediv)
 pointwise(np.negative, NEGATED)

@@ -60,9 +60,12 @@ class BatchLevel(Level):
         self._drawn = 0
 
     def process(self, op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
-        batched = [self.owns(x) for x in operands]
+        batched, values = [], []
+        for x in operands:
+            batched.append(is_ours := type(x) is BatchedTensor and x.level is self)
+            values.append(x.value if is_ours else x)
         try:
-            out = op.batch(self.size, batched, *map(self.unwrap, operands), **params)
+            out = op.batch(self.size, batched, *values, **params)
         except (ArithmeticError, IndexError, ValueError) as error:
             if self._repeats and op.raises and op.raises(*operands, **params):
                 self.refuse_if_caught(error, "every example")

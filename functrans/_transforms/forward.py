@@ -41,7 +41,7 @@ class DualTensor(Tensor):
 class DualLevel(DerivativeLevel):
     def process(self, op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
         values = [self.unwrap(x) for x in operands]
-        out = op(*values, **params)
+        out = op.apply(values, params)
         if op.jvp is None or not (op.multiple or is_inexact(out)):
             return out
         tangents = [x.tangent if self.owns(x) else None for x in operands]

@@ -144,8 +144,11 @@ class Outcome:
 
     def adopt(self, values: Sequence[NDArray]) -> Any:
         """``finish``, outside any transform, for a plain outcome and new arrays in C order."""
-        pairs = zip(self.leaves, values, strict=True)
-        return self.structure.unflatten([x if leaf.kind is ARRAY else x[()] for leaf, x in pairs])
+        leaves = list(values)
+        for position, leaf in enumerate(self.leaves):
+            if leaf.kind is not ARRAY:
+                leaves[position] = leaves[position][()]
+        return self.structure.unflatten(leaves)
 
     def finish(self, arguments: Sequence[Any], values: Sequence[Value], leave: Exit) -> Any:
         """Do to these arguments what the call did to its own, and return what it returned."""

@@ -4,19 +4,24 @@ The tape holds only the values that a rule has declared that it reads. Cotangent
 ownership bit as cells, so that the backward pass of a slice costs O(slice) too.
 """
 
+import functools
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from functrans._core import hooks
 from functrans._core.dispatch import RESULT, Aliasing, Op, Tensor
-from functrans._core.source import SourceLine, user_line
+from functrans._core.source import user_line
 from functrans._core.spec import DType, Shape, Value, filled
 from functrans._ops.memory import Sparse, add_at
 from functrans._ops.reductions import unbroadcast
 from functrans._ops.shapes import copy
 from functrans._transforms.derivatives import DerivativeLevel
+
+_FRESH, _CONSUME = Aliasing.FRESH, Aliasing.CONSUME  # an enum's attributes are slow to look up
+_blank = object.__new__
+_WORTH_REUSING = 1024  # elements
 
 
 class Slot:
@@ -39,22 +44,18 @@ class GradTensor(Tensor):
 
     def __init__(self, level: "GradLevel", value: Value) -> None:
         self.level, self.value = level, value
-        self.shape, self.dtype = value.shape, value.dtype
-        self.slot = Slot(self.shape, self.dtype)
+        self.slot = slot = _blank(Slot)  # a call of its __init__ would cost a tenth of an op
+        self.shape = slot.shape = value.shape
+        self.dtype = slot.dtype = value.dtype
 
     def __repr__(self) -> str:
         return f"GradTensor(level={self.level.number}, {self.value!r})"
 
 
-class Entry(NamedTuple):
-    op: Op
-    params: dict[str, Any]
-    wanted: tuple[bool, ...]
-    sources: list[Slot | None]
-    operands: list[Any]
-    out: Any
-    target: Any  # the result's Slot, or a tuple of them
-    line: SourceLine | None  # in debug mode, where the user called it
+# An entry of the tape is one flat tuple, which leaves the garbage collector least to visit:
+#   op, params, wanted, line, the result's Slot, the result, each operand's Slot, each operand
+# A value that the rule does not read is replaced by a Slot. The line is noted in debug mode.
+Entry = tuple[Any, ...]
 
 
 class GradLevel(DerivativeLevel):
@@ -63,35 +64,38 @@ class GradLevel(DerivativeLevel):
         self.tape: list[Entry] = []
 
     def process(self, op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
-        values = list(operands)
-        sources: list[Slot | None] = [None] * len(values)
-        for position, x in enumerate(operands):
-            if type(x) is GradTensor and x.level is self:
-                values[position], sources[position] = x.value, x.slot
-        out = op(*values, **params)
+        values, sources, flags = [], [], []
+        for x in operands:
+            is_ours = type(x) is GradTensor and x.level is self
+            values.append(x.value if is_ours else x)
+            sources.append(x.slot if is_ours else None)
+            flags.append(is_ours)
+        out = op.apply(values, params)
         if op.vjp is None:
             return out
         if op.multiple:
-            wrapped: Any = tuple(GradTensor(self, x) if x.dtype.kind in "fc" else x for x in out)
-            target: Any = tuple(self.slot_of(x) or Slot(x.shape, x.dtype) for x in wrapped)
+            wrapped, target = self._wrap_each(out)
         elif out.dtype.kind in "fc":
             wrapped = GradTensor(self, out)
             target = wrapped.slot
         else:
             return out
-        wanted = tuple([source is not None for source in sources])
+        wanted = tuple(flags)
         if op.prepare is not None:
             params = op.prepare(wanted, out, *values, **params)
-        saved = op.saves(wanted)
-        for position, x in enumerate(values):
-            if position not in saved:
-                values[position] = sources[position] or Slot(x.shape, x.dtype)
-        checker = hooks.checker.get() if hooks.watchers else None
-        kept, line = out if RESULT in saved else target, user_line() if checker else None
-        self.tape.append(Entry(op, params, wanted, sources, values, kept, target, line))
-        if checker:
-            checker.keep(_saved_values(self.tape[-1]))
+        wanted, unread, reads_result = _plan(op, wanted)
+        for position in unread:
+            values[position] = sources[position] or _stand_in(values[position])
+        kept, line = out if reads_result else target, None
+        if hooks.watchers and (checker := hooks.checker.get()):
+            line = user_line()
+            checker.keep(_saved_values(op, kept, values))
+        self.tape.append((op, params, wanted, line, target, kept, *sources, *values))
         return wrapped
+
+    def _wrap_each(self, results: Sequence[Value]) -> tuple[Any, Any]:
+        wrapped = tuple(GradTensor(self, x) if x.dtype.kind in "fc" else x for x in results)
+        return wrapped, tuple(self.slot_of(x) or Slot(x.shape, x.dtype) for x in wrapped)
 
     def slot_of(self, value: Value) -> Slot | None:
         return value.slot if self.owns(value) else None
@@ -109,8 +113,7 @@ class GradLevel(DerivativeLevel):
             for output, seed in seeds:
                 if seed is not None and self.owns(output):
                     cotangents.add(output.slot, seed)
-            for entry in self._drain() if last else reversed(self.tape):
-                cotangents.propagate(entry, checker)
+            cotangents.propagate(self._drain() if last else reversed(self.tape), checker)
         found = cotangents.values
         return [found[x.slot] if x.slot in found else filled(x.shape, x.dtype) for x in variables]
 
@@ -119,20 +122,30 @@ class GradLevel(DerivativeLevel):
             yield self.tape.pop()
 
 
-def _saved_values(entry: Entry) -> list[Value]:
-    results = entry.out if entry.op.multiple else [entry.out]
-    return [x for x in (*entry.operands, *results) if type(x) is not Slot]
+@functools.lru_cache(maxsize=1024)
+def _plan(op: Op, wanted: tuple[bool, ...]) -> tuple[tuple[bool, ...], list[int], bool]:
+    """A shared copy of ``wanted``, the operands that go unread, and whether the result is read."""
+    saved = op.saves(wanted)
+    return wanted, [n for n in range(len(wanted)) if n not in saved], RESULT in saved
+
+
+def _stand_in(value: Value) -> Value:
+    return value if isinstance(value, np.generic) else Slot(value.shape, value.dtype)
+
+
+def _saved_values(op: Op, out: Any, operands: Sequence[Value]) -> list[Value]:
+    return [x for x in (*operands, *(out if op.multiple else [out])) if type(x) is not Slot]
 
 
 def _checked_vjp(checker: hooks.Checker, entry: Entry, cotangent: Value) -> Any:
-    op, saved = entry.op, _saved_values(entry)
+    op, params, wanted, line, _, out = entry[:6]
+    saved = _saved_values(op, out, operands := entry[6 + len(wanted) :])
 
     def apply() -> Any:
-        assert op.vjp is not None
         checker.reuse(op, saved)
-        return op.vjp(cotangent, entry.wanted, entry.out, *entry.operands, **entry.params)
+        return op.vjp(cotangent, wanted, out, *operands, **params)
 
-    return checker.rule(op, entry.line, apply, [*saved, cotangent])
+    return checker.rule(op, line, apply, [*saved, cotangent])
 
 
 class _Cotangents:
@@ -140,30 +153,32 @@ class _Cotangents:
         self.values: dict[Slot, Value] = {}
         self.owned: set[Slot] = set()
 
-    def propagate(self, entry: Entry, checker: hooks.Checker | None) -> None:
-        op, params, wanted, sources, operands, out, target, _ = entry
-        heir = None  # the source that takes over ownership of the cotangent's memory
-        if op.multiple:
-            cotangent = tuple(self.values.pop(slot, None) for slot in target)
-            if all(part is None for part in cotangent):
-                return
-        elif target not in self.values:
-            return
-        else:
-            if op.aliasing is Aliasing.CONSUME and wanted[0]:
-                self.own(target)
-            if op.aliasing is not Aliasing.FRESH and target in self.owned:
-                heir = sources[0]
-            cotangent = self.values.pop(target)
-        assert op.vjp is not None
-        if checker:
-            parts = _checked_vjp(checker, entry, cotangent)
-        else:
-            parts = op.vjp(cotangent, wanted, out, *operands, **params)
-        for source, part in zip(sources, parts, strict=False):
-            if source is not None and part is not None:
-                self.add(source, part, source is heir)
-            heir = None
+    def propagate(self, entries: Iterable[Entry], checker: hooks.Checker | None) -> None:
+        values, owned = self.values, self.owned
+        for entry in entries:
+            op, params, wanted, _, target, out = entry[:6]
+            heir = None  # the source that takes over ownership of the cotangent's memory
+            if op.multiple:
+                cotangent = tuple([values.pop(slot, None) for slot in target])
+                if all(part is None for part in cotangent):
+                    continue
+            elif target not in values:
+                continue
+            else:
+                if op.aliasing is not _FRESH:
+                    if op.aliasing is _CONSUME and wanted[0]:
+                        self.own(target)
+                    heir = entry[6] if target in owned else None
+                cotangent = values.pop(target)
+            if checker:
+                parts = _checked_vjp(checker, entry, cotangent)
+            else:
+                parts = op.vjp(cotangent, wanted, out, *entry[6 + len(wanted) :], **params)
+            for position, part in enumerate(parts, 6):
+                if part is not None and (source := entry[position]) is not None:
+                    self.add(source, part, source is heir)
+                heir = None
+            cotangent = parts = part = None  # or they would outlive the next rule's work
 
     def own(self, slot: Slot) -> Value:
         if slot not in self.owned:
@@ -176,14 +191,21 @@ class _Cotangents:
 
     def add(self, slot: Slot, part: Value, owned: bool = False) -> None:
         if type(part) is Sparse:
-            self.values[slot] = add_at(self.own(slot), part.value, *part.indices, **part.place)
+            self.values[slot] = add_at.apply(
+                (self.own(slot), part.value, *part.indices), part.place
+            )
             return
         if part.shape != slot.shape:
             part, owned = unbroadcast(part, slot.shape), False
-        if slot in self.values:
-            self.values[slot] = self.values[slot] + part
-            self.owned.discard(slot)
-        else:
+        earlier = self.values.get(slot)
+        if earlier is None:
             self.values[slot] = part
-            if owned:
-                self.owned.add(slot)
+        elif type(part) is np.ndarray is type(earlier) and part.size > _WORTH_REUSING:
+            # A sum of plain arrays is new memory. A wrapper's could hold an operand's tangent.
+            is_ours, owned = slot in self.owned, True
+            self.values[slot] = add_at(earlier, part, key=()) if is_ours else earlier + part
+        else:
+            self.values[slot], owned = earlier + part, False
+            self.owned.discard(slot)
+        if owned:
+            self.owned.add(slot)

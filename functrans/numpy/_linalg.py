@@ -18,9 +18,14 @@ SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
 
 
 def lapack_dtype(*arrays: Array) -> DType:
-    if any(x.dtype == np.float16 for x in arrays):
+    return _common_lapack_dtype(*[x.dtype for x in arrays])
+
+
+@functools.cache
+def _common_lapack_dtype(*dtypes: DType) -> DType:
+    if np.dtype(np.float16) in dtypes:
         raise TypeError("array type float16 is unsupported in linalg")
-    return np.result_type(*(x.dtype if x.dtype.kind in "fc" else np.float64 for x in arrays))
+    return np.result_type(*(dtype if dtype.kind in "fc" else np.float64 for dtype in dtypes))
 
 
 def _require_stack(a: Array) -> None:

@@ -11,7 +11,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from functrans._array import views
 from functrans._array.array import Array, layout_of, result, view
-from functrans._array.layout import Layout, order_of_result
+from functrans._array.layout import Layout, in_c_order, order_of_result
 from functrans._array.operands import (
     NUMBERS,
     as_array,
@@ -200,7 +200,7 @@ def _join(
     if out is not None and out.shape != value.shape:
         raise ValueError("Output array is the wrong shape")
     order: Shape | None = None
-    if any(x._layout is not None and x.ndim > 1 for x in arrays):
+    if any(x._layout is not None and not in_c_order(x._layout) for x in arrays):
         layouts = [layout_of(x) for x in arrays]
         spans = [x._replace(shape=tuple(n or 2 for n in x.shape)) for x in layouts]
         order = order_of_result(model, *dict.fromkeys(spans), axis=axis)

@@ -2,11 +2,10 @@
 
 import functools
 import math
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from functrans._array.indexing import select as subscript
+from functrans._array.indexing import sliced
 from functrans._array.layout import Layout
 from functrans._compile.native import axis_rules, matrix_rules, pointwise
 from functrans._compile.native.expressions import (
@@ -31,16 +30,10 @@ from functrans._ops.pointwise import POINTWISE, broadcast_shapes
 from functrans._ops.shapes import along
 
 
-def _keyed(layout: Layout, key: Any) -> Layout:
-    if len(key) == len(layout.shape) and all(type(index) is int and index >= 0 for index in key):
-        return Layout(layout.offset + sum(map(operator.mul, key, layout.strides)), (), ())
-    return subscript(layout, key).region
-
-
 def _view_layout(node: Node, layout: Layout) -> Any:
     name, params = node.op.name, node.params
     if name == "slice":
-        return _keyed(layout, params["key"])
+        return sliced(layout, params["key"])
     if name == "transpose":
         return layout.select(params["axes"])
     if name == "reshape":
@@ -81,7 +74,7 @@ def _pointwise(values: Values, node: Node) -> Fused | None:
 
 def _place(values: Values, node: Node, whole: Region, indices: Sequence[Any]) -> Expr:
     """A load of what a memory op addresses. It first requires every index to be in bounds."""
-    layout = _keyed(whole.layout, node.params["key"])
+    layout = sliced(whole.layout, node.params["key"])
     if not indices:
         return load(whole.at(layout))
     axes, lead = node.params["axes"], broadcast_shapes(indices)
@@ -108,10 +101,10 @@ def _place(values: Values, node: Node, whole: Region, indices: Sequence[Any]) ->
 
 def _take(values: Values, node: Node) -> Small | Fused:
     x, *indices = node.operands
-    place, shape = _place(values, node, values.region(x), indices), node.results[0].shape
+    whole, shape = values.region(x), node.results[0].shape
     if not indices and 0 < math.prod(shape) <= values.small_size:
-        return values.loaded(place.payload)
-    return Fused(copied(place), shape)
+        return values.loaded(whole.at(sliced(whole.layout, node.params["key"])))
+    return Fused(copied(_place(values, node, whole, indices)), shape)
 
 
 def _write(values: Values, node: Node, dying: Sequence[Var]) -> Fused:
@@ -144,7 +137,7 @@ def _join(values: Values, node: Node) -> Fused:
     for x in node.operands:
         stop = start + (1 if node.op.name == "stack" else x.shape[axis])
         index = start if node.op.name == "stack" else slice(start, stop)
-        target, start = whole.at(_keyed(whole.layout, along(axis, index))), stop
+        target, start = whole.at(sliced(whole.layout, along(axis, index))), stop
         if type(x) is Var and values.is_scalars(x):
             values.store(values.scalars(x), target)
         else:
