@@ -269,7 +269,8 @@ def setitem(array: Array, key: Any, new: Any) -> None:
     cell = writable_cell(array)
     if type(new) is Array and new._kind is SCALAR and new._value.dtype is cell.dtype:
         with cell.lock:
-            if index := _element(array, cell, key):
+            # A first write may merge the cell with others, and so move its elements.
+            if (index := _element(array, cell, key)) and cell.before_first_write is None:
                 cell.write_element(index, new._value)
                 return
     selection = select(layout_of(array), key)

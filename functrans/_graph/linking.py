@@ -200,6 +200,8 @@ class Linker:
             return self.literal(x)
         if x is Spec:
             return self.expression(runtime.spec)
+        if hasattr(x, "cache_clear"):
+            return self.expression(x.__wrapped__)
         name = getattr(x, "__name__", "")
         if name in ("_zeta", "_riemann_zeta"):  # the public function chooses between these
             return f"{self._module(sys.modules['scipy.special'])}.zeta"

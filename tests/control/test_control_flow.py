@@ -148,7 +148,7 @@ def test_a_long_scan_is_the_same_code_as_a_short_one_and_writes_in_place():
 
     def code(length):
         report = ft.jit(ft.grad(lambda r: decay(length)(r).sum())).explain(0.5)
-        return re.sub(r"(scratch memory|threads): \d+", "", report)
+        return re.sub(r"(scratch memory|constants|threads): \d+", "", report)
 
     assert code(100_000) == code(100)
     assert "NumPy kernels: 0" in code(100)

@@ -1,6 +1,7 @@
 """A sample: code that runs once with real NumPy and once with ``functrans.numpy``."""
 
 import ast
+import bisect
 import functools
 import math
 import zlib
@@ -81,16 +82,17 @@ class Sample:
         return onp.random.default_rng([zlib.crc32(self.code.encode()), seed])
 
     def arguments(self, seed=0, *, large=False):
-        generator, factor = self.generator(seed), self._large_factor if large else 1
+        """``large`` is True, or the least size of the largest input."""
+        generator = self.generator(seed)
+        factor = self._factor(_LARGE if large is True else large) if large else 1
         return [x.stretched(factor).make(generator) for x in self.inputs]
 
-    @functools.cached_property
-    def _large_factor(self):
+    def _factor(self, least):
         def size(factor):
             return max(math.prod(x.stretched(factor).shape) for x in self.inputs)
 
         # Odd, so that vectorised loops have a remainder.
-        return next(factor for factor in range(1, 2 * _LARGE, 2) if size(factor) >= _LARGE)
+        return 1 + 2 * bisect.bisect_left(range(1, 2 * least, 2), least, key=size)
 
     @functools.cached_property
     def written(self):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from op_table.compare import assert_behaves_as_numpy, assert_same, sharing
 from op_table.sample import leaves
-from op_table.table import each_sample
+from op_table.table import TABLE, each_sample
 
 import functrans as ft
 from functrans._array.array import is_traced
@@ -108,6 +108,32 @@ def test_native_code_gives_numpys_results_on_large_arrays(sample):
     compiled = ft.jit(sample.ours, backend="native")
     for seed in range(2):
         assert_behaves_as_numpy(compiled, sample, seed, large=True)
+
+
+@each_sample(lambda sample: sample.grows and not sample.brief)
+def test_native_code_gives_numpys_results_when_every_step_is_cut_for_threads(sample, tiny_pieces):
+    assert_behaves_as_numpy(ft.jit(sample.ours, backend="native"), sample, large=True)
+
+
+HUGE = 300_000  # elements: the lightest loop over this many is shared among threads
+SHARED = [
+    sample
+    for family, sample in TABLE
+    if family in ("ufuncs", "reductions", "indexing", "selection")
+    and sample.grows
+    and not (sample.brief or sample.raises)
+][::4]
+
+
+@each_sample(SHARED.__contains__)
+def test_native_code_gives_numpys_results_at_sizes_that_threads_share(sample):
+    def largest(size):
+        arguments = sample.arguments(large=size)
+        return max(map(np.size, [*arguments, *leaves(sample.numpys(*arguments))]))
+
+    size = next(size for size in (600 * 2**n for n in range(10)) if largest(size) >= HUGE)
+    with ft.debug_mode(False):
+        assert_behaves_as_numpy(ft.jit(sample.ours, backend="native"), sample, large=size)
 
 
 def run_graph(function, *arguments):

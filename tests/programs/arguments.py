@@ -46,9 +46,13 @@ class Arguments(NamedTuple):
         return "\n".join(f"# {line}" for line in [*described, f"values from seed {self.seed}"])
 
 
+LARGE = [(300,), (16, 16), (12, 20), (6, 7, 8), (2, 130), (90, 3)]
+HUGE = [(300, 333), (100_001,), (35_000, 3), (41, 50, 60), (5, 20_000)]  # threads share these
+
+
 def example_shapes(choose, large):
     if large:
-        x = choose.one_of([(300,), (16, 16), (12, 20), (6, 7, 8), (2, 130)])
+        x = choose.one_of(large)
         y = choose.one_of([x, x[::-1], x[-1:], ()])
     else:
         x = choose.one_of([(4,), (3, 3), (2, 3), (4, 2), (6,), (2, 3, 2), (2, 2, 2), (1, 3)])

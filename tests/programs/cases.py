@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as onp
 from hypothesis import strategies as st
-from programs.arguments import Arguments, draw_layouts, example_shapes
+from programs.arguments import HUGE, LARGE, Arguments, draw_layouts, example_shapes
 from programs.choices import Choices
-from programs.layers import Staged, Vmap, draw_layers
+from programs.layers import Derivative, Staged, Vmap, draw_layers
 from programs.statements import Writer
 
 import functrans.numpy as np
@@ -63,9 +63,14 @@ def _first_example(args, layers):
 
 
 @st.composite
-def cases(draw):
+def cases(draw, huge=False):
     choose = Choices(draw)
-    layers, shapes = draw_layers(choose, example_shapes(choose, large=choose.one_in(4)))
+    if huge:
+        derivative = [Derivative(name, (0, 1), None, 0) for name in ("grad", "jvp")]
+        layers = [*choose.one_of([[], derivative[:1], derivative[1:]]), Staged("jit")]
+        shapes = example_shapes(choose, HUGE)
+    else:
+        layers, shapes = draw_layers(choose, example_shapes(choose, choose.one_in(4) and LARGE))
     y_views_x = None
     if all(type(layer) is Staged for layer in layers) and choose.one_in(3):
         y_views_x = choose.one_of(["x", "x.T", "x[::-1]", "x[..., 1:]", "x[..., ::2]"])

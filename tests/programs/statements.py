@@ -19,10 +19,17 @@ class Writer:
         self.values = dict(zip(NAMES, args, strict=True))
         self.names = ["x", "y"]
         self.lines = []
+        self.largest_size = max(LARGEST_SIZE, 3 * args[0].size)
 
     def program(self):
         makers = [self.view] * 5 + [self.compute] * 3 + [self.buffer, self.gather, self.join]
-        makers += [self.reduce, self.multiply, self.use_then_change_constant]
+        makers += [
+            self.reduce,
+            self.multiply,
+            self.normalise,
+            self.look_up,
+            self.use_then_change_constant,
+        ]
         writers = [self.assign] * 3 + [self.augment] * 2 + [self.scatter] * 2
         writers += [self.write_out, self.add_at, self.write_under_mask, self.update_scalar]
         for _ in range(self.choose.between(2, 10)):
@@ -35,9 +42,12 @@ class Writer:
         body = [*self.lines, f"return {', '.join(returned)},"]
         return "\n    ".join([f"def f({', '.join(NAMES)}):", *body])
 
-    @staticmethod
-    def _is_tame(value):
-        return value.size <= LARGEST_SIZE and value.ndim < 6 and (abs(value) < LARGEST_VALUE).all()
+    def _is_tame(self, value):
+        return (
+            value.size <= self.largest_size
+            and value.ndim < 6
+            and (abs(value) < LARGEST_VALUE).all()
+        )
 
     def evaluate(self, source):
         return eval(source, {"np": onp, "numpy": onp}, self.values)
@@ -109,6 +119,8 @@ class Writer:
         b = self.operand(self.values[a].shape)
         forms = ["{a} * {b}", "{a} + {b}", "{b} - {a}", "np.sin({a})", "np.tanh({a}) * {b}"]
         forms += ["{a} ** 2", "{b} / (2 + {a} * {a})", "np.where({a} > 0.137, {a}, {b})", "+{a}"]
+        forms += ["np.exp(-{a} * {a}) + np.cos({b})", "np.log(1.5 + np.tanh({a})) * {b}"]
+        forms += ["np.log1p({a} * {a}) - np.expm1(np.sin({b}))", "(1 + {a} * {a}) ** -1.5"]
         self.define(self.choose.one_of(forms).format(a=a, b=b))
 
     def buffer(self):
@@ -137,6 +149,24 @@ class Writer:
         inner = self.values[name].shape[-1]
         shape = self.choose.one_of([(inner,), (inner, 2), (inner, min(inner, 16))])
         self.define(f"{name} @ {self.operand(shape, exact=True)} / {inner}")
+
+    def normalise(self):
+        """A value with several uses, on both sides of a reduction."""
+        name = self.solid_array()
+        axis = self.choose.between(0, self.values[name].ndim - 1)
+        self.define(f"np.exp(np.sin({name}))")
+        name = self.names[-1]
+        self.define(f"{name} / {name}.mean({axis}, keepdims=True) - {name}.mean(-1, keepdims=True)")
+
+    def look_up(self):
+        name = self.solid_array()
+        ranks = self.choose.one_of(
+            [
+                f"np.searchsorted(numpy.linspace(-1.03, 0.97, 9), {name})",
+                f"np.argmax({name} > 0.137, {self.choose.between(-1, 0)}) % 9",
+            ]
+        )
+        self.define(f"np.take(np.cos(numpy.arange(10.0)) * {self.scalar()}, {ranks})")
 
     def use_then_change_constant(self):
         name = self.solid_array()

@@ -1,11 +1,13 @@
 """Random programs with views and writes mean what they mean in NumPy, under any transforms."""
 
 import numpy as onp
-from hypothesis import event, given, reject
+from hypothesis import event, given, reject, settings
 from numpy.testing import assert_allclose
 from programs.cases import cases
 
 import functrans as ft
+from functrans._compile.native.compiled import NativeProgram
+from functrans._compile.native.steps import Routine
 
 EPSILON = float(onp.finfo(onp.longdouble).eps)
 
@@ -65,6 +67,23 @@ def is_valid_in_numpy(case, arguments):
 
 @given(cases())
 def test_programs_agree_with_numpy(case):
+    check_case(case)
+
+
+def test_programs_agree_with_numpy_at_sizes_that_reach_every_kind_of_native_step(monkeypatch):
+    reached, assemble = set(), NativeProgram._assemble
+
+    def note(program, steps):
+        reached.update((step.kind, step.pieces > 1) for step in steps if type(step) is Routine)
+        assemble(program, steps)
+
+    monkeypatch.setattr(NativeProgram, "_assemble", note)
+    fewer = settings(max_examples=settings().max_examples // 6)
+    fewer(given(cases(huge=True))(check_case))()
+    assert reached >= {("fused loops", False), ("fused loops", True), ("matrix products", True)}
+
+
+def check_case(case):
     event("depth", len(case.layers))
     event("order of derivative", case.order)
     transformed = case.ours()

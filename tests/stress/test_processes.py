@@ -36,7 +36,7 @@ def test_a_forked_child_runs_inherited_code_and_compiles_more():
 
 
 def test_a_fork_while_another_thread_compiles_leaves_no_lock_held(monkeypatch):
-    original, compiling, forked = native.schedule, threading.Event(), threading.Event()
+    original, compiling, forked = native.fuse, threading.Event(), threading.Event()
 
     def stalling(steps):
         if not compiling.is_set():
@@ -44,7 +44,7 @@ def test_a_fork_while_another_thread_compiles_leaves_no_lock_held(monkeypatch):
             forked.wait()
         return original(steps)
 
-    monkeypatch.setattr(native, "schedule", stalling)
+    monkeypatch.setattr(native, "fuse", stalling)
     compiled, x = ft.jit(lambda x: np.cos(x) * x), rand(100)
     thread = threading.Thread(target=compiled, args=(x,))
     thread.start()

@@ -176,6 +176,7 @@ def factorises(np, x, i):
     spectrum = np.fft.fft(x, axis=0) if x.dtype.kind == "c" else np.fft.rfft(x, norm="ortho")
     return [
         *(np.linalg.inv(a), np.linalg.solve(a, x.T), np.linalg.cholesky(a), np.linalg.det(a)),
+        np.linalg.cond(a, 1),
         *(*np.linalg.slogdet(a), np.linalg.norm(x, axis=1), np.sort(x.real)),
         *(np.median(x.real), np.std(x.real, 0), np.std(np.floor(x.real**2 / 100), 1)),
         *(spectrum, np.fft.ifft(spectrum), np.fft.irfft(spectrum), np.fft.irfft(spectrum, 5)),

@@ -107,6 +107,7 @@ class NativeProgram:
             f"scalar instructions: {schedule.instructions(distinct=False)}, "
             f"from arrays of up to {lowering.values.small_size} elements",
             f"scalar instructions compiled: {schedule.instructions(distinct=True)}",
+            f"constants: {self._constants.nbytes} bytes",
             *_report(steps, self._arena_size),
         ]
 

@@ -100,7 +100,7 @@ class Lowering:
             _CONTROL[node.op](self, node, results)
             return list(map(stored, results))
         form = None
-        if all([is_native(x.dtype) for x in (*node.operands, *node.results)]):
+        if all(is_native(x.dtype) for x in (*node.operands, *node.results)):
             form = array_rules.lower(values, node, dying)
         elif node.is_view:
             form = array_rules.view_in_memory(values, node)

@@ -27,7 +27,7 @@ from functrans._compile.native.expressions import (
     scalar_array,
 )
 from functrans._compile.native.ir import Function
-from functrans._compile.native.memory import ConstantPool, Region, allocate
+from functrans._compile.native.memory import ARENA, CONSTANTS, ConstantPool, Region, allocate
 from functrans._compile.native.steps import Operation, Routine, Scalars, Small, Step
 from functrans._compile.native.vectors import Lanes
 from functrans._core.spec import NDArray
@@ -63,6 +63,7 @@ class Block:
         self.steps, self._number = steps, number
         self.regions: list[Region] = []
         self.constants: list[Any] = []
+        self.arrays = {ARENA: ARENA, CONSTANTS: CONSTANTS}  # each with a number within the block
         count = 0
         for _, operands, results in steps:
             for x in operands:
@@ -73,6 +74,9 @@ class Block:
                     x.block, x.number = number, count
                     count += 1
 
+    def _pattern(self, region: Region) -> Hashable:
+        return self.arrays.setdefault(region.buffer.array, len(self.arrays)), region.layout.strides
+
     def describe(self) -> None:
         """Find the form, once it is known which of the values later blocks need."""
         form: list[Any] = []
@@ -81,7 +85,7 @@ class Block:
             form.append(operation)
             for x in operands:
                 if type(x) is Region:
-                    form.append((x.buffer.array, x.layout.strides))
+                    form.append(self._pattern(x))
                     regions.append(x)
                 elif type(x) is not Small:
                     form.append(_CONSTANT)
@@ -95,7 +99,7 @@ class Block:
                     form.append(fetched[x])
             for x in results:
                 place = x.home if isinstance(x, Small) else x
-                form.append(place and (place.buffer.array, place.layout.strides))
+                form.append(place and self._pattern(place))
                 if place:
                     regions.append(place)
                     written.append(place.buffer)
@@ -103,7 +107,7 @@ class Block:
 
 
 class _Writer:
-    """Its words are the offsets of the block's regions, and then of the constants that vary."""
+    """Its words are the offsets of its regions and of the constants that vary, and its arrays."""
 
     def __init__(self, block: Block, varying: dict[int, Region]) -> None:
         self._words, self._effects = itertools.count(), list[tuple[int, Expr, Any]]()
@@ -113,6 +117,8 @@ class _Writer:
             else scalar_array([constant(item) for item in np.asarray(x).flat], x.shape)
             for n, x in enumerate(block.constants)
         )
+        first = len(block.regions) + len(varying)
+        self._array_words = {array: first + n for array, n in block.arrays.items()}
         self._known: dict[Small, NDArray] = {}
         for operation, operands, results in block.steps:
             made = operation.expand(self._require, *map(self._operand, operands))
@@ -147,7 +153,7 @@ class _Writer:
 
         def pointer(array: int, word: int, distance: int) -> str:
             if array not in starts:
-                starts[array] = f.data(array)
+                starts[array] = f.data(f.word(self._array_words[array]))
             if (array, word) not in starts:
                 starts[array, word] = f.moved(starts[array], f.word(word))
             return f.moved(starts[array, word], distance) if distance else starts[array, word]
@@ -209,5 +215,7 @@ class Schedule:
             text = _Writer(blocks[0], {n: pool.dense_region(first[n]) for n in varying}).text()
             for block in blocks:
                 words = [*block.regions, *(pool.dense_region(block.constants[n]) for n in varying)]
-                routines[id(block)] = Routine("scalar blocks", text, words, block.written)
+                routines[id(block)] = Routine(
+                    "scalar blocks", text, [*words, *block.arrays], block.written
+                )
         return [routines.get(id(step), step) for step in self._steps]

@@ -270,7 +270,8 @@ CONDITIONS = _CORE | _SPECIAL | _LINALG
 
 
 def op_named(name: str) -> Op:
-    """One of these ops. Those that need SciPy are declared only once their module is imported."""
+    """One of these ops. Some are declared only once the module that uses them is imported."""
+    importlib.import_module("functrans.numpy")
     if name in _SPECIAL:
         importlib.import_module("functrans.scipy.special")
     elif name in _LINALG:

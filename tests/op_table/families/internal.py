@@ -34,6 +34,11 @@ def samples():
         reference="np.linalg.det(x) * np.linalg.inv(x).T",
     )
     yield Sample(
+        "ft.grad(lambda a: y @ np.linalg.solve(a, y) + np.linalg.slogdet(a)[1])(x)",
+        *(matrices(5, 5), floats(5)),
+        reference="np.linalg.inv(x).T - np.outer(np.linalg.solve(x.T, y), np.linalg.solve(x, y))",
+    )
+    yield Sample(
         "ft.grad(lambda a: (a[y] ** 2).sum())(x)",
         *(floats(3), integers(5, within=(0, 2))),
         reference="2 * x * np.bincount(y, minlength=len(x))",
