@@ -25,7 +25,10 @@ fuzz: .venv/test.installed
 	$(BIN)/python -m pytest -q tests/programs --hypothesis-profile=long
 
 bench: .venv/bench.installed
-	$(BIN)/python benchmarks/compare.py jit
+	$(BIN)/python benchmarks/compare.py jit --chart docs/performance.png
+	$(BIN)/python benchmarks/compare.py eager
+	$(BIN)/python benchmarks/overheads.py
+	$(BIN)/python benchmarks/scaling.py
 	$(BIN)/python benchmarks/debug_overhead.py
 	$(BIN)/python benchmarks/control_flow.py
 

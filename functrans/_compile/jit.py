@@ -93,7 +93,7 @@ class Variant:
 
 def _plain_values(leaves: Sequence[Any]) -> list[Value] | None:
     """The leaves as a kernel takes them, unless any needs more than a trivial conversion."""
-    values = []
+    values: list[Value] = []
     for leaf in leaves:
         if type(leaf) is np.ndarray and leaf.dtype.isnative:
             values.append(leaf)

@@ -6,7 +6,7 @@ _RARELY = 200_000  # new containers between collections
 
 
 class RareCollections:
-    """A block in which collections are rare. Of blocks that overlap, only the first has an effect."""
+    """A block in which collections are rare. Of blocks that overlap, only the first counts."""
 
     def __enter__(self) -> None:
         self._usual = gc.get_threshold()

@@ -52,7 +52,7 @@ class _Memory:
         offset = (layout.offset - self._start) * size
         strides = [stride * size for stride in layout.strides]
         twin = np.ndarray(layout.shape, self.buffer.dtype, self.buffer, offset, strides)
-        twin.setflags(layout.writeable)
+        twin.setflags(write=layout.writeable)
         return twin
 
     def offset_of(self, twin: NDArray) -> int:

@@ -159,7 +159,7 @@ class _Cotangents:
             op, params, wanted, _, target, out = entry[:6]
             heir = None  # the source that takes over ownership of the cotangent's memory
             if op.multiple:
-                cotangent = tuple([values.pop(slot, None) for slot in target])
+                cotangent: Any = tuple([values.pop(slot, None) for slot in target])
                 if all(part is None for part in cotangent):
                     continue
             elif target not in values:

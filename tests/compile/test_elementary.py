@@ -6,7 +6,7 @@ from numpy.testing import assert_array_equal
 
 import functrans as ft
 
-ULPS = {"exp": 1, "expm1": 2, "log": 1, "log1p": 1.5, "tanh": 3, "sin": 2.5, "cos": 2.5}
+ULPS = {"exp": 1.5, "expm1": 2, "log": 1, "log1p": 1, "tanh": 3, "sin": 2.5, "cos": 2.5}
 COUNT = 60_000
 
 

@@ -15,6 +15,7 @@ from oracles import central, close, rand
 
 import functrans as ft
 import functrans.numpy as np
+from functrans._compile.native import loops, products
 
 
 def count(function, what, *args):
@@ -92,6 +93,27 @@ def test_the_last_vector_repeats_no_update(length, tiny_pieces):
         close(got, want)
 
 
+def test_an_index_that_a_loop_overwrites_is_not_followed_again():
+    def f(table, index):
+        index = index * 1
+        picked = table[index]
+        index += 10**15
+        return picked, index
+
+    args = rand(50), onp.arange(45)
+    for got, want in zip(ft.jit(f)(*args), f(*args), strict=True):
+        assert_array_equal(got, want)
+
+
+def test_results_reuse_the_memory_of_operands_that_are_done_with():
+    def f(x, weights):
+        return np.tanh(sum(np.tanh(x) @ w for w in weights)) @ weights[0, 0]
+
+    x, weights = rand(4001, 33), rand(20, 33, 33) / 1000
+    assert count(f, "scratch memory", x, weights) < 4.5 * x.nbytes
+    close(ft.jit(f)(x, weights), f(x, weights))
+
+
 def test_forces_between_pairs_store_no_array_of_pairs():
     def energy(r):
         squares = np.sum((r[:, None] - r) ** 2, -1) + 1
@@ -126,6 +148,21 @@ def test_products_with_ragged_tiles_and_several_blocks(sizes, dtype, tiny_pieces
     a, b = rand(2, rows, depth)[0].astype(dtype), rand(depth, columns, seed=1).astype(dtype)
     for got in ft.jit(f)(a, b, a.T.copy(), b.T.copy()):
         assert_allclose(got, a.astype(float) @ b, rtol=tolerance)
+
+
+@pytest.mark.parametrize("width", [16, 64])
+def test_the_code_for_other_vector_units_is_right_too(width, monkeypatch, request):
+    for module in (loops, products):
+        monkeypatch.setattr(module, "vector_bytes", lambda: width)
+    monkeypatch.setattr(products, "vector_registers", lambda: 32)
+    products._text.cache_clear()
+    request.addfinalizer(products._text.cache_clear)
+    for x in rand(301, 47), rand(47, 301).astype(onp.float32):
+        for f in layered, lambda x: [x.T @ np.log(x)]:
+            for got, want in zip(ft.jit(f)(x), f(x), strict=True):
+                assert_allclose(
+                    got, want, rtol=1e4 * onp.finfo(x.dtype).eps, atol=1e4 * onp.finfo(x.dtype).eps
+                )
 
 
 def test_an_infinity_stays_in_its_row_and_column_of_a_product():

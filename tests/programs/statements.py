@@ -26,6 +26,7 @@ class Writer:
         makers += [
             self.reduce,
             self.multiply,
+            self.correlate,
             self.normalise,
             self.look_up,
             self.use_then_change_constant,
@@ -149,6 +150,10 @@ class Writer:
         inner = self.values[name].shape[-1]
         shape = self.choose.one_of([(inner,), (inner, 2), (inner, min(inner, 16))])
         self.define(f"{name} @ {self.operand(shape, exact=True)} / {inner}")
+
+    def correlate(self):
+        if name := self.array(lambda a: a.ndim > 1 and a.size and a.shape[-1] < 400):
+            self.define(f"np.swapaxes({name}, -1, -2) @ np.sin({name}) / {name}.shape[-2]")
 
     def normalise(self):
         """A value with several uses, on both sides of a reduction."""

@@ -1,4 +1,4 @@
-"""Lowers the ops that go along one axis in order: running totals, ranks of extremes and searches."""
+"""Lowers the ops that go along one axis: running totals, ranks of extremes and searches."""
 
 import functools
 import math

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from functrans._compile.native.driver import JUMP_UNLESS, LEAVE_FOR_KERNEL, driver
-from functrans._compile.native.fusion import fuse
+from functrans._compile.native.fusion import Fusible, fuse, overwrite_dying_operands
 from functrans._compile.native.kernels import Kernel, kernel_of
 from functrans._compile.native.loops import routines
 from functrans._compile.native.lowering import Lowering, lower
@@ -54,10 +54,18 @@ def _lower(program: Program) -> tuple[Lowering, Schedule]:
 def _prepare(lowering: Lowering, schedule: Schedule) -> list[Prepared]:
     steps = schedule.with_routines(lowering.values.constants)
     fused = fuse([kernel_of(step) if type(step) is Loop else step for step in steps])
+    uses = _buffer_uses(fused)
+    last_use = {buffer: time for time, buffers in enumerate(uses) for buffer in buffers}
+    seen: set[Buffer] = set()
+    for time, (step, buffers) in enumerate(zip(fused, uses, strict=True)):
+        if isinstance(step, Kernel):
+            dying = {buffer for buffer in buffers if last_use[buffer] == time}
+            overwrite_dying_operands(step, set(buffers) - seen, dying)
+        seen.update(buffers)
     return [x for step in fused for x in (routines(step) if isinstance(step, Kernel) else [step])]
 
 
-def _buffer_uses(steps: Sequence[Prepared]) -> list[list[Buffer]]:
+def _buffer_uses(steps: Sequence[Fusible]) -> list[list[Buffer]]:
     """What each step needs. A jump back needs all that its loop reads from before the loop."""
     uses: list[list[Buffer]] = []
     labels, first_use = dict[object, int](), dict[Buffer, int]()

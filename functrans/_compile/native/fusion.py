@@ -18,7 +18,13 @@ from functrans._compile.native.kernels import (
     split,
     unrolled,
 )
-from functrans._compile.native.memory import ARENA, Buffer, Region
+from functrans._compile.native.memory import (
+    ARENA,
+    MOST_LARGE_OPERANDS,
+    Buffer,
+    Region,
+    is_large_scratch,
+)
 from functrans._compile.native.steps import Fallback, Jump, Label, Routine
 
 Fusible = Kernel | Routine | Fallback | Jump | Label
@@ -91,6 +97,24 @@ def _is_free(step: Fusible) -> bool:
     return isinstance(step, Kernel) and not step.status and not step.scatters
 
 
+def _moves_down(early: _Entry, between: Sequence[_Entry]) -> bool:
+    operands = sum(map(is_large_scratch, early.touched - early.written))
+    return early.commutes_with(between) and (operands < MOST_LARGE_OPERANDS or _all_loops(between))
+
+
+def _moves_up(late: _Entry, between: Sequence[_Entry]) -> bool:
+    assert isinstance(late.step, Kernel)
+    if _gathered(late.step):  # it must stay behind the check of its indices
+        return False
+    is_light = not any(map(is_large_scratch, late.written))
+    return late.commutes_with(between) and (is_light or _all_loops(between))
+
+
+def _all_loops(entries: Sequence[_Entry]) -> bool:
+    """Large arrays are not kept alive for longer while products make more of them."""
+    return all(isinstance(entry.step, Kernel) for entry in entries)
+
+
 def _absorb(entries: list[_Entry], at: int) -> int | None:
     """Join a kernel with an earlier one, by moving either to the other. Gives the new position."""
     late = entries[at]
@@ -100,11 +124,8 @@ def _absorb(entries: list[_Entry], at: int) -> int | None:
             continue
         assert isinstance(early.step, Kernel)
         assert isinstance(late.step, Kernel)
-        sinks = early.commutes_with(between)
-        # A gather must stay behind the check of its indices.
-        if (sinks or (late.commutes_with(between) and not _gathered(late.step))) and (
-            both := _join(early.step, late.step)
-        ):
+        sinks = _moves_down(early, between)
+        if (sinks or _moves_up(late, between)) and (both := _join(early.step, late.step)):
             entries[position : at + 1] = (
                 [*between, _Entry(both)] if sinks else [_Entry(both), *between]
             )
@@ -129,6 +150,30 @@ def _without_dead_stores(steps: list[Fusible]) -> list[Fusible]:
             step = arranged(joined(step._replace(effects=effects)), in_order=True)
         kept.append(step)
     return kept
+
+
+def overwrite_dying_operands(kernel: Kernel, born: set[Buffer], dying: set[Buffer]) -> None:
+    """Have results take the place of operands that are read in step with them, and never again."""
+    if not _is_free(kernel):
+        return
+    uses = collections.Counter(kernel.buffers)
+    spare = dying - born - _gathered(kernel) - set(kernel.written)
+    donors = [x for x in kernel.regions if x.buffer in spare and uses[x.buffer] == 1]
+    for effect in kernel.effects:
+        target = kernel.regions[effect.place or 0]
+        if target.buffer in born and uses[target.buffer] == 1 and not effect.reduction:
+            for donor in donors:
+                sizes = {
+                    (x.buffer.nbytes, x.buffer.array, x.dtype.itemsize) for x in (donor, target)
+                }
+                if (
+                    donor.layout == target.layout
+                    and len(sizes) == 1
+                    and donor.buffer.array == ARENA
+                ):
+                    target.buffer.takes_over = donor.buffer
+                    donors.remove(donor)
+                    break
 
 
 def fuse(steps: Sequence[Fusible]) -> list[Fusible]:

@@ -92,7 +92,7 @@ class Builder:
             if x.text is COPY:
                 known[x] = known[x.operands[0]]
             elif x not in known:
-                payload = self.place(x.payload) if x.text is LOAD else None
+                payload: Any = self.place(x.payload) if x.text is LOAD else None
                 payload = literal(x) if x.text is CONSTANT else payload
                 operands = tuple([known[y] for y in x.operands])
                 known[x] = self._add(Instruction(x.text, x.dtype, operands, payload, x.cost))
@@ -190,9 +190,8 @@ def unrolled(kernel: Kernel, axis: int) -> Kernel:
 
     def at(index: int, region: Region) -> Region:
         offset, shape, strides, _ = region.layout
-        return region.at(
-            Layout(offset + index * strides[axis], *map(without_axis, (shape, strides)))
-        )
+        offset += index * strides[axis]
+        return region.at(Layout(offset, without_axis(shape), without_axis(strides)))
 
     shape = without_axis(kernel.shape)
     copies = (

@@ -108,6 +108,8 @@ def _routine(kernel: Kernel, lanes: int, pieces: int, length: int, jumps: list[i
     if pieces > 1:
         last = kernel.shape[0] - (pieces - 1) * length
         cut = Pieces(word(pieces - 1), word(length), word(last), tuple(map(size, jumps)))
+    read = {kernel.regions[x.payload].buffer for x in kernel.code if x.text is LOAD}
+    targets = [kernel.regions[x.place] for x in kernel.effects if x.place is not None]
     nest = Nest(
         kernel.code,
         kernel.effects,
@@ -116,6 +118,7 @@ def _routine(kernel: Kernel, lanes: int, pieces: int, length: int, jumps: list[i
         tuple([region.dtype for region in kernel.regions]),
         lanes,
         bool(kernel.shape[-1] % lanes),
+        any(x.buffer.takes_over in read or x.buffer in read for x in targets),
         cut,
         len(numbers),
     )

@@ -1,4 +1,4 @@
-"""Lowers sums of products to matrix products, and solves to one LU factorisation for each matrix."""
+"""Lowers sums of products to matrix products, and solves to one LU of each matrix."""
 
 import math
 from typing import Any, NamedTuple

@@ -3,6 +3,7 @@
 import bisect
 import collections
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -16,16 +17,22 @@ from functrans._core.spec import DType, NDArray, Shape, Value
 ARENA, CONSTANTS, FIRST_INPUT = range(3)
 CACHE_LINE = 64
 _SMALL_ROOM = 256
+MOST_LARGE_OPERANDS = 3  # that a sum may keep alive while it waits for further terms
 
 
 class Buffer:
     """Bytes at an offset within one of the call's arrays. In the arena, it is placed last."""
 
-    __slots__ = ("array", "nbytes", "offset", "readers")
+    __slots__ = ("array", "nbytes", "offset", "readers", "takes_over")
 
     def __init__(self, nbytes: int, array: int = ARENA, offset: int = 0) -> None:
         self.nbytes, self.array, self.offset = nbytes, array, offset
         self.readers: list[Any] = []  # variables whose fused expressions have yet to read it
+        self.takes_over: Buffer | None = None  # one that its first step overwrites as it reads it
+
+
+def is_large_scratch(buffer: Buffer) -> bool:
+    return buffer.array == ARENA and buffer.nbytes >= 2**19
 
 
 class Region(NamedTuple):
@@ -133,17 +140,32 @@ class _Heap:
 
 def plan_arena(uses: Sequence[Sequence[Buffer]]) -> int:
     """Place the arena's buffers, given those that each step touches, and return its size."""
+    ours = [[x for x in dict.fromkeys(buffers) if x.array == ARENA] for buffers in uses]
+    large = [x.nbytes for buffers in ours for x in buffers if is_large_scratch(x)]
+    # Lesser buffers can split the gaps that the largest leave, so try keeping those apart too.
+    limits = [math.inf, max(large) / 4] if large else [math.inf]
+    size, offsets = min((_plan(ours, limit) for limit in limits), key=lambda plan: plan[0])
+    for buffer, offset in offsets.items():
+        buffer.offset = offset
+    return size
+
+
+def _plan(uses: list[list[Buffer]], apart_from: float) -> tuple[int, dict[Buffer, int]]:
     last_use = {buffer: time for time, buffers in enumerate(uses) for buffer in buffers}
-    heap, rooms = _Heap(), dict[Buffer, int]()
+    heaps, offsets = (_Heap(), _Heap()), dict[Buffer, int]()
     for time, buffers in enumerate(uses):
-        ours = [buffer for buffer in dict.fromkeys(buffers) if buffer.array == ARENA]
-        for buffer in itertools.filterfalse(rooms.__contains__, ours):
-            rooms[buffer] = _room(buffer.nbytes)
-            buffer.offset = heap.take(rooms[buffer])
-        for buffer in ours:
-            if last_use[buffer] == time:
-                heap.give_back(buffer.offset, rooms[buffer])
-    return heap.size
+        for x in itertools.filterfalse(offsets.__contains__, buffers):
+            if x.takes_over:
+                offsets[x], last_use[x.takes_over] = offsets[x.takes_over], -1
+            else:
+                offsets[x] = heaps[x.nbytes >= apart_from].take(_room(x.nbytes))
+        for x in buffers:
+            if last_use[x] == time:
+                heaps[x.nbytes >= apart_from].give_back(offsets[x], _room(x.nbytes))
+    lesser = heaps[0].size
+    return lesser + heaps[1].size, {
+        x: at + lesser * (x.nbytes >= apart_from) for x, at in offsets.items()
+    }
 
 
 def _room(nbytes: int) -> int:

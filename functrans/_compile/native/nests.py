@@ -7,7 +7,14 @@ innermost axis, the last one overlaps its neighbour, and has no effect in the la
 import functools
 from typing import NamedTuple
 
-from functrans._compile.native.expressions import CONSTANT, LOAD, constant, literal, register_type
+from functrans._compile.native.expressions import (
+    CONSTANT,
+    INDEX,
+    LOAD,
+    constant,
+    literal,
+    register_type,
+)
 from functrans._compile.native.ir import Function, Operand
 from functrans._compile.native.kernels import Effect, Instruction
 from functrans._compile.native.pointwise import identity
@@ -34,6 +41,7 @@ class Nest(NamedTuple):
     dtypes: tuple[DType, ...]
     lanes: int
     is_ragged: bool
+    is_in_place: bool  # whether it overwrites anything that it reads
     pieces: Pieces | None
     sizes: int
 
@@ -49,7 +57,7 @@ class _Writer:
         self._scalar, self._vector = Lanes(self._f, 1), Lanes(self._f, nest.lanes)
         self._innermost = len(nest.extents)
         written = {effect.place for effect in nest.effects}
-        self._is_in_place = any(x.text is LOAD and x.payload in written for x in nest.code)
+        self._is_new = ""  # in the last vector, the mask of the lanes that it does not repeat
         self._depths: list[int] = []
         for x in nest.code:
             depths = [self._depths[y] for y in x.operands]
@@ -144,7 +152,10 @@ class _Writer:
         if not offsets:
             return pointers[place], ""
         if lanes.count > 1 and offsets[0] not in self._scalars:
-            return pointers[place], names[offsets[0]]
+            each = names[offsets[0]]
+            if self._is_new and self._nest.is_in_place:  # an overwritten index may point anywhere
+                each = lanes.select(self._is_new, INDEX, each, "zeroinitializer")
+            return pointers[place], each
         offset = self._scalars.get(offsets[0]) or names[offsets[0]]
         return self._f.moved(pointers[place], offset, self._nest.dtypes[place].itemsize), ""
 
@@ -156,14 +167,15 @@ class _Writer:
             )
         last = f.subtract(extent, nest.lanes)
         with f.count(f.add(last, 1), nest.lanes) as index:
-            self._body(self._advanced(pointers, index, self._along(-1)), "")
+            self._body(self._advanced(pointers, index, self._along(-1)))
         if nest.is_ragged:
             repeated = f(f"and i64 {f.subtract(0, extent)}, {nest.lanes - 1}")
             with f.when(f.compare("ne", repeated, 0)):
-                is_new = self._vector.compare_lanes("sge", repeated)
-                self._body(self._advanced(pointers, last, self._along(-1)), is_new)
+                self._is_new = self._vector.compare_lanes("sge", repeated)
+                self._body(self._advanced(pointers, last, self._along(-1)))
 
-    def _body(self, pointers: list[str], is_new: str) -> None:
+    def _body(self, pointers: list[str]) -> None:
+        is_new = self._is_new
         nest, f, lanes, names = self._nest, self._f, self._vector, self._vectors
         self._compute(self._innermost, pointers, lanes, names)
         for effect in nest.effects:
@@ -176,7 +188,7 @@ class _Writer:
                 continue
             pointer, _ = self._address(pointers, effect.place, effect.offsets, lanes, names)
             stride = nest.strides[effect.place][-1]
-            if effect.reduction or (is_new and self._is_in_place):
+            if effect.reduction or (is_new and nest.is_in_place):
                 old = lanes.load(pointer, dtype, stride)
                 if effect.reduction:
                     value = lanes.combine(effect.reduction, dtype, old, value)

@@ -136,7 +136,7 @@ def _matrix(node: Node, require: Require, a: NDArray, *given: NDArray) -> Any:
     return scalar_array([x for done in found for row in done.solution() for x in row], shape)
 
 
-_RULES: dict[str, Callable[..., Any]] = {
+_RULES: dict[str, Any] = {
     **dict.fromkeys((*_REARRANGE, *_INDEXED, "matmul"), _run_kernel),
     **dict.fromkeys(pointwise.COMBINERS, _reduce),
     **dict.fromkeys(_MATRIX, _matrix),
@@ -153,7 +153,7 @@ def _operation(node: Node) -> Operation | None:
 
     def expand(require: Require, *operands: NDArray) -> Sequence[NDArray]:
         out: Any = rule(node, require, *operands)
-        return out if node.op.multiple or out is None else [out]  # type: ignore[no-any-return]
+        return out if node.op.multiple or out is None else [out]
 
     unknowns = [
         scalar_array([unknown(x.dtype) for _ in range(math.prod(x.shape))], x.shape)
@@ -214,7 +214,7 @@ def transfer(source: Shape, target: Shape, dtype: DType, adds: bool) -> Operatio
 @functools.lru_cache(maxsize=1024)
 def requirement(shape: Shape) -> Operation:
     def expand(require: Require, holds: NDArray, status: NDArray) -> list[NDArray]:
-        require(functools.reduce(Expr.__and__, holds.flat, number(True, BOOL)), status[()])
+        require(functools.reduce(Expr.__and__, holds.flat, number(True, BOOL)), status.item())
         return []
 
     return Operation(expand, math.prod(shape) + 1)

@@ -20,7 +20,14 @@ from functrans._compile.native.expressions import (
     regions_read,
     with_regions,
 )
-from functrans._compile.native.memory import Buffer, ConstantPool, Region, allocate
+from functrans._compile.native.memory import (
+    MOST_LARGE_OPERANDS,
+    Buffer,
+    ConstantPool,
+    Region,
+    allocate,
+    is_large_scratch,
+)
 from functrans._compile.native.steps import Loop, Scalars, Small, Step
 from functrans._core.spec import Shape
 from functrans._graph.program import Var
@@ -135,11 +142,15 @@ class Values:
     def define(self, variable: Var, form: Small | Fused, uses: int = 1) -> None:
         self.forms[variable] = form
         if type(form) is Fused and form.region is None:
-            if len(reachable([form.value])) > _LONGEST_FUSION or (uses > 1 and not form.is_cheap()):
+            nodes = reachable([form.value])
+            buffers = {x.payload.buffer for x in nodes if x.text is LOAD}
+            is_long = len(nodes) > _LONGEST_FUSION
+            is_heavy = sum(map(is_large_scratch, buffers)) >= MOST_LARGE_OPERANDS
+            if is_long or is_heavy or (uses > 1 and not form.is_cheap()):
                 self.region(variable)
             else:
-                for region in regions_read(form.value):
-                    region.buffer.readers.append(variable)
+                for buffer in buffers:
+                    buffer.readers.append(variable)
 
     def forget(self, variable: Var) -> None:
         del self.forms[variable]
