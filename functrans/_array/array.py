@@ -19,7 +19,7 @@ import numpy as np
 
 from functrans._array.cell import Cell, note_layout_mattered
 from functrans._array.layout import Layout, dense
-from functrans._array.registry import call
+from functrans._array.registry import call, call_operator
 from functrans._core.dispatch import Level, Tensor, current_level, decide, ensure_alive, example
 from functrans._core.errors import UnsupportedError, UntracedWriteError
 from functrans._core.isolation import process_lock
@@ -69,8 +69,8 @@ def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
     """The plain, reflected and augmented forms of a binary operator."""
     plain, augmented = getattr(operator, f"__{name}__"), getattr(operator, f"__i{name}__")
     return (
-        lambda self, other: call(plain, (self, other), _NO_KEYWORDS),
-        lambda self, other: call(plain, (other, self), _NO_KEYWORDS),
+        lambda self, other: call_operator(plain, self, other),
+        lambda self, other: call_operator(plain, other, self),
         lambda self, other: call(augmented, (self, other), _NO_KEYWORDS),
     )
 
@@ -271,7 +271,7 @@ class Array:
         return call(function, args, kwargs)
 
     def __getitem__(self, key: Any) -> Any:
-        return call(operator.getitem, (self, key), _NO_KEYWORDS)
+        return call_operator(operator.getitem, self, key)
 
     def __setitem__(self, key: Any, value: Any) -> None:
         is_basic = type(key) in _BASIC_KEYS or (

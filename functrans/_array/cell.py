@@ -27,7 +27,7 @@ from functrans._core.dispatch import (
 )
 from functrans._core.errors import SharedWriteError
 from functrans._core.spec import NDArray, Shape, Value, filled
-from functrans._ops.memory import Key, put, slice_op, take
+from functrans._ops.memory import Key, add_at, put, slice_op, take
 from functrans._ops.pointwise import broadcast_shapes
 from functrans._ops.shapes import broadcast, copy, inverse_permutation, reshape, transpose
 
@@ -148,6 +148,19 @@ class Cell:
             else:
                 self.layout, self.ownership = access.base, _SHARED
                 self.replace(broadcast(access.disarrange(ensure_alive(new)), access.base.shape))
+
+    def add(self, region: Layout, change: Value) -> bool:
+        """Add to a part of the value without reading it out, if it is a slice. Says whether so."""
+        with self.lock:
+            access = (
+                plan(self.layout, region) if region.size and not self.before_first_write else None
+            )
+            if access is None or not access.key or access.distinct != access.shape:
+                return False
+            self._announce_write()
+            self._adopt_base(access)
+            self._update(add_at, access.disarrange(change), key=access.key)
+            return True
 
     def write_element(self, index: Shape, new: Value) -> None:
         with self.lock:

@@ -6,12 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import SCALAR, WEAK, Array, read, result, writable_cell
+from functrans._array.array import (
+    ARRAY,
+    SCALAR,
+    WEAK,
+    Array,
+    layout_of,
+    read,
+    result,
+    writable_cell,
+)
+from functrans._array.cell import Cell
 from functrans._array.operands import NUMBERS, SEQUENCES, ArrayLike, is_device_array
 from functrans._array.python_numbers import is_python_number, python_arithmetic
 from functrans._array.registry import IMPLEMENTATIONS, find, implements
 from functrans._array.sparse import is_sparse, is_sparse_matrix, sparse_product
-from functrans._array.ufuncs import COMPARISONS, apply, apply_to_floats, deliver, deliver_exactly
+from functrans._array.ufuncs import COMPARISONS, apply, deliver, deliver_exactly, with_short_cut
 from functrans._core.dispatch import NO_PARAMS
 from functrans._ops.linalg import matmul, matmul_shape
 from functrans._ops.pointwise import UFUNC_OPS
@@ -120,24 +130,30 @@ def _matmul(a: Any, b: Any) -> Any:
     return NotImplemented if _declines(a) or _declines(b) else find(np.matmul)(a, b)  # type: ignore[misc]
 
 
-def _with_short_cut(ufunc: np.ufunc) -> Callable[[Any, Any], Any]:
-    op, operate = UFUNC_OPS[ufunc], _operator(ufunc)
-
-    def try_floats(x: Any, y: Any) -> Any:
-        out = apply_to_floats(op, x, y)
-        return operate(x, y) if out is None else out
-
-    return try_floats
-
-
 for _name, _ufunc in (_ARITHMETIC | _OTHERS).items():
-    _make = _with_short_cut if _name in ("add", "sub", "mul", "truediv") else _operator
-    IMPLEMENTATIONS[getattr(operator, f"__{_name}__")] = _make(_ufunc)
+    _operate = _operator(_ufunc)
+    if _name in ("add", "sub", "mul", "truediv"):
+        _operate = with_short_cut(UFUNC_OPS[_ufunc], _operate)
+    IMPLEMENTATIONS[getattr(operator, f"__{_name}__")] = _operate
 IMPLEMENTATIONS[operator.matmul] = _matmul
 for _name in (*_ARITHMETIC, "matmul"):
     _plain = IMPLEMENTATIONS[getattr(operator, f"__{_name}__")]
     _store = deliver_exactly if _name == "matmul" else deliver
     IMPLEMENTATIONS[getattr(operator, f"__i{_name}__")] = _augmented(_plain, _store)
+
+_add_by_writing = IMPLEMENTATIONS[operator.iadd]
+
+
+@implements(operator.iadd)
+def _add_in_place(target: Array, other: Any) -> Any:
+    """Accumulating into a slice is one op, whose derivative leaves the cotangent as it is."""
+    cell = target._cell
+    if type(cell) is Cell and target._kind is ARRAY and type(other) is Array:
+        change, layout = read(other), layout_of(target)
+        fits = change.dtype is cell.dtype and change.shape in ((), layout.shape)
+        if fits and layout.writeable and cell.add(layout, change):
+            return target
+    return _add_by_writing(target, other)
 
 
 @implements(divmod)

@@ -55,6 +55,16 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
         return IMPLEMENTATIONS[ON_CONSTANTS](function, args, kwargs, refusal)
 
 
+def call_operator(function: Any, x: Any, y: Any) -> Any:
+    """``call``, for two operands. Python enters a function much faster without ``*args``."""
+    if hooks.watchers:
+        return call(function, (x, y), {})
+    try:
+        return IMPLEMENTATIONS[function](x, y)
+    except UnsupportedError as refusal:
+        return IMPLEMENTATIONS[ON_CONSTANTS](function, (x, y), {}, refusal)
+
+
 def refuse_keywords(function: str, **given: bool) -> None:
     """Refuse each keyword that is flagged as given, rather than ignore it."""
     for keyword, is_given in given.items():

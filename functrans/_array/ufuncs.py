@@ -65,33 +65,29 @@ def loop_dtypes(
     return tuple(map(supported, found[: ufunc.nin]))
 
 
-def apply_to_floats(op: Op, x: Any, y: Any) -> Any:
-    """Arithmetic on real operands that need no promotion, which is most of it. Otherwise None."""
-    a = b = None
-    if type(x) is Array:
-        if x._kind is WEAK or (x._layout is not None and not in_c_order(x._layout)):
-            return None
-        a = x._value if x._cell is None else read(x)
-    if type(y) is Array:
-        if y._kind is WEAK or (y._layout is not None and not in_c_order(y._layout)):
-            return None
-        b = y._value if y._cell is None else read(y)
-    if a is None:
-        if b is None or type(x) not in _REAL_NUMBERS or b.dtype.kind != "f":
-            return None
-        a = b.dtype.type(x)
-    elif a.dtype.kind != "f":
-        return None
-    elif b is None:
-        if type(y) not in _REAL_NUMBERS:
-            return None
-        b = a.dtype.type(y)
-    elif a.dtype is not b.dtype:
-        return None
-    out = op.apply((a, b), NO_PARAMS)
-    if out.shape:
-        return Array(out)
-    return Array(out, None, SCALAR) if isinstance(out, Tensor) else out[()]
+def with_short_cut(op: Op, general: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """An operator that goes straight to its op for real operands in C order, of one dtype."""
+
+    def operate(x: Any, y: Any) -> Any:
+        a = b = None
+        if type(x) is Array and x._kind is not WEAK and (not x._layout or in_c_order(x._layout)):
+            a = x._value if x._cell is None else read(x)
+        if type(y) is Array and y._kind is not WEAK and (not y._layout or in_c_order(y._layout)):
+            b = y._value if y._cell is None else read(y)
+        if a is None and b is not None and type(x) in _REAL_NUMBERS and b.dtype.kind == "f":
+            a = b.dtype.type(x)
+        elif a is None or a.dtype.kind != "f":
+            return general(x, y)
+        elif type(y) in _REAL_NUMBERS:
+            b = a.dtype.type(y)
+        elif b is None or a.dtype is not b.dtype:
+            return general(x, y)
+        out = op.apply((a, b), NO_PARAMS)
+        if out.shape:
+            return Array(out)
+        return Array(out, None, SCALAR) if isinstance(out, Tensor) else out[()]
+
+    return operate
 
 
 def apply(ufunc: np.ufunc, *operands: Any, **loop: Any) -> Any:

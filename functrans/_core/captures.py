@@ -126,6 +126,7 @@ class Captures:
         self.traced: list[Any] = []
         self.has_unfilled_caches = False  # a cached_property, which a call may fill harmlessly
         self._packages = {own_package(function)}
+        self._is_users: dict[str, bool] = {}
         self._attributes: set[str] = set()
         self._reflects = False
         self._owners: list[tuple[str, Any, set[str]]] = []
@@ -141,8 +142,10 @@ class Captures:
 
     def _is_user_module(self, name: str | None) -> bool:
         name = name or ""
-        named = any(f"{name}.".startswith(f"{package}.") for package in self._packages)
-        return named or not is_library_module(name)
+        if name not in self._is_users:
+            named = any(f"{name}.".startswith(f"{package}.") for package in self._packages)
+            self._is_users[name] = named or not is_library_module(name)
+        return self._is_users[name]
 
     def _add_slot(
         self, name: str, get: functools.partial[Any], store: Callable[[Any], None]
@@ -215,7 +218,8 @@ class Captures:
                 self._pending.append((name, sys.modules.get(module)))
         for part in ("__code__", "__defaults__", "__kwdefaults__"):  # reloading replaces them
             self._add_attribute(f"{function.__name__}.{part}", function, part, is_slot=True)
-        self._owners.append((function.__name__, function, set()))
+        if vars(function):
+            self._owners.append((function.__name__, function, set()))
 
     @staticmethod
     def _is_read(name: str, value: Any, named: Any, attributes: Any) -> bool:
@@ -237,7 +241,9 @@ class Captures:
         self._pending.append((name, state.get("__wrapped__", getattr(found, "__func__", None))))
         if type(found).__module__.partition(".")[0] == "functrans":
             options = state.get("_options", {})  # a transform's, which may hold custom rules
-            self._packages.update(options.get("packages", ()))
+            if packages := options.get("packages"):
+                self._packages.update(packages)
+                self._is_users.clear()
             self._pending.append((name, options))
             return  # a compiled function's cache is no part of what it computes
         self._owners.append((name, found, set()))

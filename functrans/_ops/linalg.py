@@ -88,6 +88,16 @@ def _matmul_batch(size: int, batched: Sequence[bool], a: Value, b: Value) -> Val
     return reshape(matmul(*align_examples(batched, [a, b])), shape)
 
 
+def _outer(x: Value, y: Value) -> Value:
+    return as_column(x) @ as_row(y)
+
+
+def _matmul_kernel(a: NDArray, b: NDArray) -> Value:
+    if a.shape[-1:] == (1,) and a.size * b.size > 4096 and min(a.ndim, b.ndim) > 1 == b.shape[-2]:
+        return np.einsum("...ij,...jk->...ik", a, b, order="C")  # thrice as fast at outer products
+    return a @ b
+
+
 def _by_first_factor(cotangent: Value, a: Value, b: Value) -> Value:
     if b.ndim == 1:
         return (as_column(cotangent) if cotangent.ndim else cotangent) * conj(b)
@@ -98,7 +108,7 @@ def _by_first_factor(cotangent: Value, a: Value, b: Value) -> Value:
 
 def _by_second_factor(cotangent: Value, a: Value, b: Value) -> Value:
     if a.ndim == 1:
-        return conj(a) * cotangent if b.ndim == 1 else as_column(conj(a)) * as_row(cotangent)
+        return conj(a) * cotangent if b.ndim == 1 else _outer(conj(a), cotangent)
     if a.ndim == 2 or b.ndim > 2:
         return adjoint(a) @ cotangent
     rows = math.prod(a.shape[:-1])  # folding the stack into the rows sums over it
@@ -108,7 +118,7 @@ def _by_second_factor(cotangent: Value, a: Value, b: Value) -> Value:
 
 matmul: Op = Op(
     "matmul",
-    np.matmul,
+    _matmul_kernel,
     lambda a, b: Spec(matmul_shape(a.shape, b.shape), a.dtype),
     batch=_matmul_batch,
     jvp=lambda tangents, out, a, b: sum_terms(

@@ -262,6 +262,8 @@ def _uniform_number(x: Value) -> Value | None:
 
 def times(seed: Value, factor: Value) -> Value:
     """A tangent or cotangent times a partial derivative, under the zero rule."""
+    if type(factor) is np.float64 and cmath.isfinite(factor):  # the commonest case, first
+        return seed * factor
     if _uniform_number(factor) is not None or _uniform_number(seed):
         return seed * factor
     return scale.apply((seed, factor), NO_PARAMS)

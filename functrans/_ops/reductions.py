@@ -33,13 +33,15 @@ def _restore_axes(reduced: Value, x: Value, axes: Shape) -> Value:
     return reduced if leading else reshape(reduced, kept_shape(x.shape, axes))
 
 
-def _has_short_rows(x: Value) -> bool:
+def _has_short_rows(x: Value, longest: int) -> bool:
     """Whether NumPy would spend longer on starting each row than on its elements."""
-    return type(x) is np.ndarray and x.size > 4096 and 1 < x.shape[-1] <= 4 and x.itemsize >= 4
+    return (
+        type(x) is np.ndarray and x.size > 4096 and 1 < x.shape[-1] <= longest and x.itemsize >= 4
+    )
 
 
 def _sum_kernel(x: Value, axes: Shape) -> Value:
-    if axes == (x.ndim - 1,) and _has_short_rows(x) and x.dtype.kind == "f":
+    if axes == (x.ndim - 1,) and _has_short_rows(x, 4) and x.dtype.kind == "f":
         out = x[..., 0] + 0  # the very additions that NumPy makes
         for column in range(1, x.shape[-1]):
             out += x[..., column]
@@ -134,9 +136,11 @@ def unbroadcast(x: Value, shape: Shape) -> Value:
     """The transpose of broadcasting from ``shape``."""
     extra = x.ndim - len(shape)
     axes = tuple(a for a, n in enumerate(x.shape) if a < extra or n != shape[a - extra])
-    if axes and axes[-1] == x.ndim - 2 and _has_short_rows(x):
-        columns = [total(x[..., column], axes=axes) for column in range(x.shape[-1])]
-        return reshape(np.stack(columns, -1), shape)
+    if _has_short_rows(x, 16) and x.dtype.kind == "f":  # BLAS starts on a row much faster
+        if x.ndim - 1 in axes and x.ndim - 2 not in axes:
+            x, axes = x @ np.ones(x.shape[-1], x.dtype), axes[:-1]
+        elif x.ndim - 2 in axes and x.ndim - 1 not in axes:
+            x, axes = np.ones(x.shape[-2], x.dtype) @ x, axes[:-1]
     return reshape(total(x, axes=axes) if axes else x, shape)
 
 

@@ -1,5 +1,6 @@
 """``vmap``'s interpreter. A batch always lies along the first axis of what is wrapped."""
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -70,9 +71,9 @@ class BatchLevel(Level):
             if self._repeats and op.raises and op.raises(*operands, **params):
                 self.refuse_if_caught(error, "every example")
             raise
-        return (
-            tuple(BatchedTensor(self, x) for x in out) if op.multiple else BatchedTensor(self, out)
-        )
+        if op.multiple:
+            return tuple(map(functools.partial(BatchedTensor, self), out))
+        return BatchedTensor(self, out)
 
     def batch_of(self, value: Value) -> Value:
         """Every example's value, along the first axis."""

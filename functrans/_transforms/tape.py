@@ -11,12 +11,13 @@ from typing import Any
 import numpy as np
 
 from functrans._core import hooks
-from functrans._core.dispatch import RESULT, Aliasing, Op, Tensor
+from functrans._core.dispatch import NO_PARAMS, RESULT, Aliasing, Op, Tensor
 from functrans._core.source import user_line
 from functrans._core.spec import DType, Shape, Value, filled
 from functrans._ops.memory import Sparse, add_at
 from functrans._ops.reductions import unbroadcast
 from functrans._ops.shapes import copy
+from functrans._ops.ufuncs import add
 from functrans._transforms.derivatives import DerivativeLevel
 
 _FRESH, _CONSUME = Aliasing.FRESH, Aliasing.CONSUME  # an enum's attributes are slow to look up
@@ -156,7 +157,7 @@ class _Cotangents:
     def propagate(self, entries: Iterable[Entry], checker: hooks.Checker | None) -> None:
         values, owned = self.values, self.owned
         for entry in entries:
-            op, params, wanted, _, target, out = entry[:6]
+            op, wanted, target = entry[0], entry[2], entry[4]
             heir = None  # the source that takes over ownership of the cotangent's memory
             if op.multiple:
                 cotangent: Any = tuple([values.pop(slot, None) for slot in target])
@@ -173,10 +174,16 @@ class _Cotangents:
             if checker:
                 parts = _checked_vjp(checker, entry, cotangent)
             else:
-                parts = op.vjp(cotangent, wanted, out, *entry[6 + len(wanted) :], **params)
-            for position, part in enumerate(parts, 6):
-                if part is not None and (source := entry[position]) is not None:
+                parts = op.vjp(cotangent, wanted, entry[5], *entry[6 + len(wanted) :], **entry[1])
+            position = 6
+            for part in parts:
+                source, position = entry[position], position + 1
+                if part is None or source is None:
+                    pass
+                elif heir or source in values or type(part) is Sparse or part.shape != source.shape:
                     self.add(source, part, source is heir)
+                else:
+                    values[source] = part
                 heir = None
             cotangent = parts = part = None  # or they would outlive the next rule's work
 
@@ -205,7 +212,9 @@ class _Cotangents:
             is_ours, owned = slot in self.owned, True
             self.values[slot] = add_at(earlier, part, key=()) if is_ours else earlier + part
         else:
-            self.values[slot], owned = earlier + part, False
+            is_wrapped = isinstance(earlier, Tensor)  # whose operator would only cost more frames
+            total = add.apply((earlier, part), NO_PARAMS) if is_wrapped else earlier + part
+            self.values[slot], owned = total, False
             self.owned.discard(slot)
         if owned:
             self.owned.add(slot)

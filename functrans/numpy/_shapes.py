@@ -189,14 +189,16 @@ def _join(
     arrays = [as_array(x) for x in items]
     if dtype is not None and out is not None:
         raise TypeError("only one of `out` and `dtype` may be given")
+    sources = {x.dtype for x in arrays}
     if dtype is None:
-        dtype = np.result_type(*{x.dtype for x in arrays}) if out is None else out.dtype
-    for source in {x.dtype for x in arrays}:
+        dtype = np.result_type(*sources) if out is None else out.dtype
+    for source in sources:
         if not np.can_cast(source, dtype, casting):
             raise TypeError(
                 f"Cannot cast {source!r} to {dtype!r} according to the rule {casting!r}"
             )
-    value = op(*(value_of(x, supported(dtype)) for x in arrays), axis=axis)
+    target = supported(dtype)
+    value = op.apply([value_of(x, target) for x in arrays], {"axis": axis})
     if out is not None and out.shape != value.shape:
         raise ValueError("Output array is the wrong shape")
     order: Shape | None = None

@@ -106,7 +106,9 @@ def matmul(values: Values, node: Node) -> Fused:
         )
         return form.viewed(shape, lambda layout: layout.reshaped(padded).broadcast(shape)).value  # type: ignore[union-attr]
 
-    form = contract(values, Fused(factor(a, left) * factor(b, right), shape), (len(shape) - 2,))
+    form = Fused(factor(a, left) * factor(b, right), shape)
+    if a.shape[-1] != 1:
+        form = contract(values, form, (len(shape) - 2,))
     return form.viewed(result.shape, lambda layout: layout.reshaped(result.shape))  # type: ignore[arg-type, return-value]
 
 
