@@ -29,6 +29,7 @@ bench: .venv/bench.installed
 	$(BIN)/python benchmarks/compare.py eager
 	$(BIN)/python benchmarks/overheads.py
 	$(BIN)/python benchmarks/scaling.py
+	$(BIN)/python benchmarks/structure.py
 	$(BIN)/python benchmarks/debug_overhead.py
 	$(BIN)/python benchmarks/control_flow.py
 

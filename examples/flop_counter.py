@@ -21,6 +21,8 @@ class FlopCounter(extend.Interpreter):
             self.counts[op.name] += 2 * math.prod(out.shape) * operands[0].shape[-1]
         elif op.name in ("sum", "prod", "max", "min", "cumsum", "cumprod"):
             self.counts[op.name] += math.prod(operands[0].shape)
+        elif op.name == "add_at":  # `+=` into a slice, or np.add.at
+            self.counts["add"] += math.prod(operands[1].shape)
         elif extend.is_pointwise(op) and out.dtype.kind in "fc":
             self.counts[op.name] += math.prod(out.shape)
         return out

@@ -35,6 +35,10 @@ if _typing.TYPE_CHECKING:
     from functrans._graph.files.graphs import load_graph
     from functrans._graph.graph import Graph, make_fx
     from functrans._routing.plain_numpy import plain_numpy
+    from functrans._structure.laplacian import laplacian
+    from functrans._structure.products import hvp, linearize, value_and_jacobian
+    from functrans._structure.roots import custom_root
+    from functrans._structure.sparse import sparse_hessian, sparse_jacobian
     from functrans._transforms.derivatives import stop_gradient
     from functrans._transforms.forward import jvp
     from functrans._transforms.functionalize import functionalize
@@ -67,6 +71,7 @@ __all__ = [
     "cond",
     "custom_jvp",
     "custom_op",
+    "custom_root",
     "custom_vjp",
     "debug_mode",
     "fori_loop",
@@ -75,16 +80,22 @@ __all__ = [
     "gradcheck",
     "gradgradcheck",
     "hessian",
+    "hvp",
     "jacfwd",
     "jacrev",
     "jit",
     "jvp",
+    "laplacian",
+    "linearize",
     "load_graph",
     "make_fx",
     "plain_numpy",
     "scan",
+    "sparse_hessian",
+    "sparse_jacobian",
     "stop_gradient",
     "value_and_grad",
+    "value_and_jacobian",
     "vjp",
     "vmap",
     "while_loop",
@@ -104,6 +115,10 @@ _CONTENTS = {
     "_graph.files.graphs": "load_graph",
     "_graph.graph": "Graph make_fx",
     "_routing.plain_numpy": "plain_numpy",
+    "_structure.laplacian": "laplacian",
+    "_structure.products": "hvp linearize value_and_jacobian",
+    "_structure.roots": "custom_root",
+    "_structure.sparse": "sparse_hessian sparse_jacobian",
     "_transforms.derivatives": "stop_gradient",
     "_transforms.forward": "jvp",
     "_transforms.functionalize": "functionalize",

@@ -1,5 +1,6 @@
 """What reverse and forward mode have in common: what may be differentiated, and what comes out."""
 
+import itertools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -60,6 +61,8 @@ class Variables:
             )
         chosen = [operator.index(n) % count for n in chosen]
         self._trees = [boundary.trees[n] for n in chosen]
+        ends = itertools.accumulate((tree.num_leaves for tree in self._trees), initial=0)
+        self.spans = list(itertools.starmap(range, itertools.pairwise(ends)))  # of each argument
         self.positions = [position for n in chosen for position in boundary.spans[n]]
         self.leaves = [boundary.leaves[position] for position in self.positions]
         # A copy, because a derivative may be taken after the caller has overwritten the array.
@@ -77,11 +80,11 @@ class Variables:
 
     def unflatten(self, leaves: Sequence[Any]) -> Any:
         """One item per variable, arranged as the arguments were."""
-        items = iter(leaves)
-        trees = [
-            tree.unflatten([next(items) for _ in range(tree.num_leaves)]) for tree in self._trees
-        ]
-        return trees[0] if self._single else tuple(trees)
+        pairs = zip(self._trees, self.spans, strict=True)
+        return self.per_argument([tree.unflatten(leaves[s.start : s.stop]) for tree, s in pairs])
+
+    def per_argument(self, items: Sequence[Any]) -> Any:
+        return items[0] if self._single else tuple(items)
 
 
 class Evaluation(NamedTuple):

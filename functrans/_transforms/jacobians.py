@@ -29,7 +29,7 @@ def _physical_memory() -> int:
     return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
 
 
-def _require_room(what: str, count: int, row: Sequence[Value], fix: str) -> None:
+def require_room(what: str, count: int, row: Sequence[Value], fix: str) -> None:
     """Refuse a matrix that cannot fit, before the system swaps or kills the process for it."""
     needed = count * sum(math.prod(x.shape) * x.dtype.itemsize for x in row)
     if needed > _physical_memory():
@@ -54,7 +54,15 @@ _PRODUCTS = "Use jvp or vjp, which multiply by the Jacobian without forming it."
 _CHUNKS = "Pass a small chunk_size if the Jacobian itself would fit, or else use jvp or vjp."
 
 
-class _Basis:
+def require_real_inputs(name: str, values: Sequence[Value]) -> None:
+    if any(map(is_complex, values)):
+        raise ArgumentError(
+            f"{name} cannot describe a complex input with one matrix.",
+            "Pass its real and imaginary parts, or use jacrev if the outputs are real.",
+        )
+
+
+class Basis:
     """The unit vectors of several arrays, laid end to end."""
 
     def __init__(self, values: Sequence[Value]) -> None:
@@ -65,7 +73,7 @@ class _Basis:
 
     def seeds(self, level: BatchLevel, chunk: range) -> list[Value | None]:
         """Each array's part of a chunk of the unit vectors, or None where that is all zero."""
-        _require_room(f"the basis of {level.name}", len(chunk), self._values, _CHUNKS)
+        require_room(f"the basis of {level.name}", len(chunk), self._values, _CHUNKS)
         return [
             BatchedTensor(level, self._units(x, span, chunk))
             if x.dtype.kind in "fc" and span.start < chunk.stop and chunk.start < span.stop
@@ -106,8 +114,8 @@ def _run_jacrev(
             "jacrev cannot describe a complex output with one matrix.",
             "Return its real and imaginary parts, or use jacfwd if the inputs are real.",
         )
-    basis, pulled = _Basis(recording.call.values), []
-    _require_room("the Jacobian", basis.size, recording.variables.values, _PRODUCTS)
+    basis, pulled = Basis(recording.call.values), []
+    require_room("the Jacobian", basis.size, recording.variables.values, _PRODUCTS)
     pieces = chunks(basis.size, chunk_size)
     for chunk in pieces:
         with _within_memory("jacrev"), BatchLevel("jacrev", len(chunk)) as level:
@@ -126,12 +134,8 @@ def _run_jacfwd(
 ) -> Any:
     boundary = Boundary("jacfwd", args, kwargs)
     variables = Variables(boundary, argnums, len(args))
-    if any(map(is_complex, variables.values)):
-        raise ArgumentError(
-            "jacfwd cannot describe a complex input with one matrix.",
-            "Pass its real and imaginary parts, or use jacrev if the outputs are real.",
-        )
-    basis, pushed = _Basis(variables.values), []
+    require_real_inputs("jacfwd", variables.values)
+    basis, pushed = Basis(variables.values), []
     pieces = chunks(basis.size, chunk_size)
     repeats = len(pieces) > 1  # only tangents are batched, so one chunk is one ordinary call
     draws: list[Value] = []
@@ -143,7 +147,7 @@ def _run_jacfwd(
             with BatchLevel("jacfwd", len(chunk), repeats, "same", draws) as level:
                 boundary, seeds = Boundary("jacfwd", args, kwargs), basis.seeds(level, chunk)
                 call, found = push_forward(function, boundary, variables, seeds, has_aux)
-                _require_room("the Jacobian", basis.size, found, _PRODUCTS)
+                require_room("the Jacobian", basis.size, found, _PRODUCTS)
                 pushed.append([level.batch_of(value) for value in found])
     batches = [join(parts) for parts in zip(*pushed, strict=True)]
 

@@ -7,39 +7,10 @@ import itertools
 
 import numpy as np
 from op_table.compare import assert_near, precision
-from op_table.sample import leaves
+from op_table.functions import both_sides, is_double, variables_of
 from op_table.table import each_sample
 
 import functrans as ft
-
-
-def is_inexact(x):
-    return isinstance(x, float | complex) or getattr(x, "dtype", np.dtype(int)).kind in "fc"
-
-
-def of_variables(sample, function, copy):
-    """The sample as a pure map from its inexact inputs to its inexact results and writes."""
-
-    def mapping(*variables):
-        supply = iter(variables)
-        arguments = [next(supply) if is_inexact(x) else x for x in sample.arguments()]
-        for position in sample.written:
-            arguments[position] = copy(arguments[position])
-        results = leaves(function(*arguments)) + [arguments[i] for i in sample.written]
-        return [x for x in results if is_inexact(x)]
-
-    return mapping
-
-
-def both_sides(sample):
-    return (
-        of_variables(sample, sample.ours, ft.numpy.copy),
-        of_variables(sample, sample.numpys, np.copy),
-    )
-
-
-def variables_of(sample):
-    return [x for x in sample.arguments() if is_inexact(x)]
 
 
 def random_like(values, generator):
@@ -106,14 +77,6 @@ def forward(function, direction):
 def reverse(function, direction):
     gradient = ft.grad(function, argnums=tuple(range(len(direction))))
     return lambda *point: inner(direction, gradient(*point))
-
-
-def is_double(sample):
-    if not sample.smooth or sample.brief:
-        return False
-    with np.errstate(all="ignore"):
-        values = both_sides(sample)[1](*variables_of(sample))
-    return bool(values) and precision(values, variables_of(sample)) < 1e-10
 
 
 @each_sample(is_double)

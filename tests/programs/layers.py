@@ -73,6 +73,34 @@ def slope(f, argnums, salt, step):
     return derivative
 
 
+def curvature(f, argnums, step):
+    """The sum of the second differences along each element of some arguments."""
+
+    def at(args, n, change):
+        return f(*(moved(args[m], change if m == n else 0) for m in (0, 1)), *args[2:])
+
+    def laplacian(*args):
+        centre = at(args, 0, 0)
+        rises = [
+            [
+                a - b
+                for a, b in zip(
+                    at(args, n, 2 * h * unit.reshape(onp.shape(args[n]))), centre, strict=True
+                )
+            ]
+            for n in argnums
+            for unit in onp.eye(onp.size(args[n]))
+            for h in (step, -step)
+        ]
+        return tuple(sum(each) / (2 * step) ** 2 for each in zip(*rises, strict=True))
+
+    return laplacian
+
+
+def times(blocks, vectors):
+    return sum(block @ v.ravel() for block, v in zip(blocks, vectors, strict=True))
+
+
 @dataclass
 class Staged:
     name: str
@@ -120,7 +148,7 @@ class Derivative:
 
     @property
     def order(self):
-        return 2 if self.name == "hessian" else 1
+        return 2 if self.name in SECOND_ORDER else 1
 
     def ours(self, f):
         run = getattr(self, f"_{self.name}")
@@ -156,13 +184,46 @@ class Derivative:
         across = directions(args, self.argnums, self.salt + 5)
         return [contract([contract(blocks, across) for blocks in hessian], along)]
 
+    def _value_and_jacobian(self, f, args, along):
+        values, jacobian = ft.value_and_jacobian(few_outputs(f), self.argnums)(*args)
+        return *(contract(blocks, along) for blocks in jacobian), *values
+
+    def _linearize(self, f, args, along):
+        outputs, linear = ft.linearize(of_floats(f, *args[2:]), *args[:2])
+        linear(*along)  # which must leave it fit for another call
+        return *linear(*along), *outputs
+
+    def _sparse_jacobian(self, f, args, along):
+        def flat(*args):
+            return [out.reshape(-1) for out in observed(f)(*args)]
+
+        return [times(blocks, along) for blocks in ft.sparse_jacobian(flat, self.argnums)(*args)]
+
+    def _sparse_hessian(self, f, args, along):
+        hessian = ft.sparse_hessian(loss(f), self.argnums)(*args)
+        across = directions(args, self.argnums, self.salt + 5)
+        return [contract([times(blocks, across) for blocks in hessian], [v.ravel() for v in along])]
+
+    def _hvp(self, f, args, along):
+        across = directions(args, self.argnums, self.salt + 5)
+        i, k = args[2:]
+        products = ft.hvp(lambda x, y: loss(f)(x, y, i, k), args[:2], across)
+        return [contract(products, along)]
+
+    def _laplacian(self, f, args, along):
+        return [sum(each) for each in ft.laplacian(observed(f), self.argnums)(*args)]
+
     def numpys(self, f, step):
         def scalar(*args):
             return (loss(f)(*args),)
 
         shown = {"jvp": observed(f), "jacfwd": observed(f), "jacrev": few_outputs(f)}
+        shown |= {"linearize": observed(f), "value_and_jacobian": few_outputs(f)}
+        shown["sparse_jacobian"] = lambda *args: [out.reshape(-1) for out in observed(f)(*args)]
         derivative = slope(shown.get(self.name, scalar), self.argnums, self.salt, step)
-        if self.name == "hessian":
+        if self.name == "laplacian":
+            derivative = curvature(observed(f), self.argnums, step)
+        elif self.order == 2:
             derivative = slope(derivative, self.argnums, self.salt + 5, step)
 
         def differenced(*args):
@@ -170,13 +231,24 @@ class Derivative:
             outputs = observed(f)(*args)  # the one call whose writes reach the caller
             if self.name == "value_and_grad":
                 return *slopes, sum(summaries(outputs))
-            return (*slopes, *outputs) if self.name in ("vjp", "jvp") else slopes
+            if self.name == "value_and_jacobian":
+                return *slopes, *(sum(summaries(outputs)), outputs[0])[: len(slopes)]
+            return (*slopes, *outputs) if self.name in ("vjp", "jvp", "linearize") else slopes
 
         return differenced
 
 
 STAGED = ("functionalize", "make_fx", "jit")
 DERIVATIVES = ("grad", "value_and_grad", "vjp", "jvp", "jacrev", "jacfwd", "hessian")
+STRUCTURED = (
+    "value_and_jacobian",
+    "linearize",
+    "sparse_jacobian",
+    "sparse_hessian",
+    "hvp",
+    "laplacian",
+)
+SECOND_ORDER = ("hessian", "sparse_hessian", "hvp", "laplacian")
 
 
 def draw_layers(choose, shapes):
@@ -184,7 +256,7 @@ def draw_layers(choose, shapes):
     layers, elements = [], max(map(math.prod, shapes))
     for salt in range(choose.one_of([1, 2, 2, 3, 3, 3])):
         order = sum(layer.order for layer in layers)
-        derivatives = DERIVATIVES if order < MAX_ORDER else ()
+        derivatives = DERIVATIVES + STRUCTURED if order < MAX_ORDER else ()
         name = choose.one_of([*STAGED, "jit", "jit", *["vmap"] * 4, *derivatives])
         if name == "vmap":
             layer, shapes = _draw_vmap(choose, shapes)
@@ -192,10 +264,20 @@ def draw_layers(choose, shapes):
         elif name in STAGED:
             layer = Staged(name)
         else:
-            argnums = (0, 1) if name in ("vjp", "jvp") else choose.one_of([(0,), (0, 1), (1,)])
+            argnums = (
+                (0, 1)
+                if name in ("vjp", "jvp", "linearize", "hvp")
+                else choose.one_of([(0,), (0, 1), (1,)])
+            )
             columns = sum(math.prod(shapes[n]) for n in argnums)
             growth = {"jacrev": 9, "jacfwd": columns, "hessian": columns}.get(name, 1)
-            if order + (name == "hessian") == MAX_ORDER or elements * growth > MAX_ELEMENTS:
+            growth = columns if name in STRUCTURED and name not in ("linearize", "hvp") else growth
+            is_slow = name == "laplacian" and columns > 30  # for the differences
+            if (
+                is_slow
+                or order + (name in SECOND_ORDER) == MAX_ORDER
+                or elements * growth > MAX_ELEMENTS
+            ):
                 name, growth = "grad", 1
             chunk_size = growth // 2 + 1 if growth > 1 and choose.one_in(4) else None
             layer, elements = Derivative(name, argnums, chunk_size, salt), elements * growth

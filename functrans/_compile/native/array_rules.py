@@ -5,6 +5,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from functrans._array.indexing import sliced
 from functrans._array.layout import Layout
 from functrans._compile.native import axis_rules, matrix_rules, pointwise
@@ -72,6 +74,15 @@ def _pointwise(values: Values, node: Node) -> Fused | None:
     return Fused(copied(value) if value.text is LOAD else value, result.shape)
 
 
+def _constant_offsets(axes: Layout, indices: Sequence[Any]) -> Any:
+    """How far along each pick lies, if that is known now and is in bounds."""
+    triples = list(zip(indices, axes.shape, axes.strides, strict=True))
+    if not all(type(x) is not Var and ((-n <= x) & (x < n)).all() for x, n, _ in triples):
+        return None
+    offsets: Any = sum(x.astype(INDEX) % (n or 1) * stride for x, n, stride in triples)
+    return offsets.astype(np.int32) if len(axes.span) < 2**31 else offsets
+
+
 def _place(values: Values, node: Node, whole: Region, indices: Sequence[Any]) -> Expr:
     """A load of what a memory op addresses. It first requires every index to be in bounds."""
     layout = sliced(whole.layout, node.params["key"])
@@ -85,6 +96,9 @@ def _place(values: Values, node: Node, whole: Region, indices: Sequence[Any]) ->
         strides = region.layout.broadcast(lead).strides + (0,) * len(rest.shape)
         return region.at(Layout(region.layout.offset, shape, strides))
 
+    start = whole.at(Layout(layout.offset, shape, (0,) * len(lead) + rest.strides))
+    if (offsets := _constant_offsets(layout.select(axes), indices)) is not None:
+        return load(start, pointwise.convert(load(spread(values.region(offsets))), INDEX))
     terms = []
     for axis, index in zip(axes, indices, strict=True):
         sizes = (INDEX.type(layout.shape[axis]), INDEX.type(layout.strides[axis]))
@@ -95,7 +109,6 @@ def _place(values: Values, node: Node, whole: Region, indices: Sequence[Any]) ->
             in_bounds = compare("ge", wrapped, 0) & compare("lt", wrapped, length)
             values.require(Fused(in_bounds, index.shape), ASK_NUMPY)
         terms.append(with_regions(wrapped * stride, spread))
-    start = whole.at(Layout(layout.offset, shape, (0,) * len(lead) + rest.strides))
     return load(start, functools.reduce(Expr.__add__, terms))
 
 

@@ -1,0 +1,1 @@
+"""Derivatives that exploit structure: Laplacians, sparse Jacobians, products and roots."""
