@@ -47,9 +47,7 @@ def residual(u):
 
 
 def main():
-    print(
-        "| Layers | `laplacian` (ms) | Over our trace of `hessian` | Over JAX's |\n|---|--:|--:|--:|"
-    )
+    print("| Layers | Time (ms) | Over our trace of `hessian` | Over JAX's |\n|---|--:|--:|--:|")
     for hidden in ([64, 64], [128, 128, 128]):
         laplacians([30, *hidden, 1])
     u, jacobian = onp.linspace(0, 1, 200_000), ft.sparse_jacobian(residual)

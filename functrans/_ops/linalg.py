@@ -92,9 +92,22 @@ def _outer(x: Value, y: Value) -> Value:
     return as_column(x) @ as_row(y)
 
 
+def _is_quiet_outer_product(a: NDArray, b: NDArray) -> bool:
+    """Whether it is a large one that has no floating-point error to report."""
+    if (
+        a.size * b.size < 2**16
+        or min(a.ndim, b.ndim) < 2
+        or b.shape[-2] != 1
+        or a.dtype.kind != "f"
+    ):
+        return False
+    is_in_range = float(abs(a).max()) * float(abs(b).max()) < float(np.finfo(a.dtype).max)
+    return is_in_range and np.geterr()["under"] == "ignore"
+
+
 def _matmul_kernel(a: NDArray, b: NDArray) -> Value:
-    if a.shape[-1:] == (1,) and a.size * b.size > 4096 and min(a.ndim, b.ndim) > 1 == b.shape[-2]:
-        return np.einsum("...ij,...jk->...ik", a, b, order="C")  # thrice as fast at outer products
+    if a.shape[-1:] == (1,) and _is_quiet_outer_product(a, b):
+        return np.einsum("...ij,...jk->...ik", a, b, order="C")  # which is thrice as fast
     return a @ b
 
 

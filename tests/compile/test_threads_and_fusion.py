@@ -196,12 +196,37 @@ def test_a_sum_of_per_example_gradients_is_one_product():
 def test_a_matrix_is_factorised_once_for_all_of_its_uses():
     def f(a, b):
         solved = np.linalg.solve(a, b), np.linalg.solve(a.T, b)
-        return *solved, *np.linalg.slogdet(a), np.linalg.inv(a.T)
+        return *solved, *np.linalg.slogdet(a), np.linalg.inv(a)
 
     a, b = rand(20, 20) - 2 * onp.eye(20)[::-1], rand(20, 3)
     assert count(f, "LAPACK calls", a, b) == 1 + 3
     for got, want in zip(ft.jit(f)(a, b), f(a, b), strict=True):
         close(got, want)
+
+
+def test_the_factors_of_a_transpose_are_not_trusted_where_they_grow():
+    a = onp.eye(60) - onp.tri(60, k=-1)
+    a[:, -1] = 1  # Wilkinson's matrix: well conditioned, but elimination doubles its last column
+    b = onp.cos(onp.arange(60))
+    solved = ft.jit(lambda a, b: (np.linalg.slogdet(a), np.linalg.solve(a.T, b)))(a, b)[1]
+    close(a.T @ solved, b)
+
+
+@pytest.mark.parametrize("size", [0.1, 1e200])
+def test_a_product_that_the_user_sums_is_rounded_first(size):
+    compiled = ft.jit(lambda u, v: (u[:, None] * v).sum(-1))
+    u = onp.tile([size, size, 0, 0, 0, 0], (8, 1))
+    assert_array_equal(compiled(u, u * ([1, -1] * 3)), 0 if size < 1 else onp.nan)
+
+
+@pytest.mark.parametrize("transform", [ft.jit, ft.functionalize])
+def test_an_outer_product_has_numpys_zeros_and_errors(transform):
+    outer = transform(lambda x: x[:, None] @ x[None])
+    x = onp.array([0.0, -1] * 200)
+    assert_array_equal(onp.signbit(outer(x)), onp.signbit(x[:, None] @ x[None]))
+    for kind, size in ("over", 1e200), ("under", 1e-200):
+        with onp.errstate(**{kind: "raise"}), pytest.raises(FloatingPointError):
+            outer(onp.full(400, size))
 
 
 def test_a_large_singular_matrix_is_left_to_numpy():

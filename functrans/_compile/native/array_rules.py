@@ -9,7 +9,7 @@ import numpy as np
 
 from functrans._array.indexing import sliced
 from functrans._array.layout import Layout
-from functrans._compile.native import axis_rules, matrix_rules, pointwise
+from functrans._compile.native import axis_rules, matrix_rules, pointwise, solve_rules
 from functrans._compile.native.expressions import (
     INDEX,
     LOAD,
@@ -174,7 +174,7 @@ _RULES: dict[str, Callable[[Values, Node], Any]] = {
     **dict.fromkeys(("slice", "transpose", "reshape", "broadcast_to", "stop_gradient"), _view),
     **dict.fromkeys(("concatenate", "stack"), _join),
     **dict.fromkeys(pointwise.COMBINERS, _reduce),
-    **dict.fromkeys(("inv", "inverse_or_nan", "solve", "slogdet"), matrix_rules.by_factors),
+    **dict.fromkeys(("inv", "inverse_or_nan", "solve", "slogdet"), solve_rules.by_factors),
     "matmul": matrix_rules.matmul,
     **dict.fromkeys(("cumsum", "cumprod"), axis_rules.running_total),
     **dict.fromkeys(("argmax", "argmin"), axis_rules.rank_of_extreme),

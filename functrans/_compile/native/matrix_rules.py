@@ -1,24 +1,22 @@
-"""Lowers sums of products to matrix products, and solves to one LU of each matrix."""
+"""Lowers sums of products: to matrix products if they are large enough, and otherwise to loops."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from functrans._array.layout import Layout, dense
-from functrans._compile.native import blas, pointwise
-from functrans._compile.native.expressions import LOAD, Expr, compare, load, number, select
+from functrans._compile.native import blas
+from functrans._compile.native.expressions import LOAD, Expr, load, number
 from functrans._compile.native.memory import Region, allocate
 from functrans._compile.native.products import product_routine
 from functrans._compile.native.reductions import accumulate
-from functrans._compile.native.steps import ASK_NUMPY
 from functrans._compile.native.values import Fused, Values, stored
 from functrans._core.spec import Shape
-from functrans._graph.program import Node, Var
+from functrans._graph.program import Node
 
 _THINNEST = 5  # rows, columns and terms. With fewer, a loop is faster, and can be fused.
 _BLAS_FROM = 2**30  # multiplications: here a library tuned to the machine repays its own threads
-_INTEGER = np.dtype(np.int32)
 
 
 def _grouped(values: Values, region: Region, *groups: list[int]) -> Region:
@@ -54,7 +52,7 @@ def _by_blas(values: Values, left: Region, right: Region, target: Region) -> boo
     return True
 
 
-def _in_parts(values: Values, left: Region, right: Region, target: Region) -> bool:
+def _in_parts(values: Values, left: Region, right: Region, target: Region, fuses: bool) -> bool:
     """A small result of very long sums gives threads nothing to share but the terms."""
     (count, rows, depth), columns = left.shape, right.shape[2]
     parts = next((n for n in range(16, 1, -1) if not depth % n), 1)
@@ -63,15 +61,23 @@ def _in_parts(values: Values, left: Region, right: Region, target: Region) -> bo
     left = left.at(left.layout.reshaped((rows, parts, depth // parts)).select((1, 0, 2)))  # type: ignore[union-attr]
     right = right.at(right.layout.reshaped((parts, depth // parts, columns)))  # type: ignore[arg-type]
     partial = allocate((parts, rows, columns), target.dtype)
-    values.steps.append(product_routine(left, right, partial))
+    values.steps.append(product_routine(left, right, partial, fuses))
     values.loop(load(partial), load(target.at(target.layout.broadcast(partial.shape))), "sum")
     return True
 
 
-def contract(values: Values, form: Fused, axes: Shape) -> Fused:
-    """The sum of an expression over some axes, as a matrix product if it is one."""
-    factors = [x.payload for x in form.value.operands if x.text is LOAD and not x.operands]
-    if len(factors) != 2 or not form.value.text.startswith("fmul") or 0 in form.shape:
+def contract(values: Values, form: Fused, axes: Shape, fuses: bool = False) -> Fused:
+    """The sum of an expression over some axes, as a matrix product if it is one.
+
+    Only what NumPy would give to BLAS ``fuses``: it may skip rounding each product, and may add in
+    single precision.
+    """
+    term = form.value
+    if term.text.startswith("fadd") and term.operands[1].is_number(0):  # as a sum does anyway
+        term = term.operands[0]
+    factors = [x.payload for x in term.operands if x.text is LOAD and not x.operands]
+    is_product = len(factors) == 2 and term.text.startswith("fmul" if fuses else "fmul double")
+    if not is_product or 0 in form.shape:
         return accumulate(values, "sum", form, axes)
     kept = [axis for axis in range(len(form.shape)) if axis not in axes]
     if kept and not factors[1].layout.strides[kept[-1]]:
@@ -89,8 +95,9 @@ def contract(values: Values, form: Fused, axes: Shape) -> Fused:
     if 1 not in left.layout.strides[1:]:
         left = values.materialise(stored(left), (0, 1, 2))
     target = result.at(dense(left.shape[:2] + right.shape[2:]))
-    if not (_by_blas(values, left, right, target) or _in_parts(values, left, right, target)):
-        values.steps.append(product_routine(left, right, target))
+    operands = left, right, target
+    if not ((fuses and _by_blas(values, *operands)) or _in_parts(values, *operands, fuses)):
+        values.steps.append(product_routine(*operands, fuses))
     return stored(result)
 
 
@@ -108,79 +115,7 @@ def matmul(values: Values, node: Node) -> Fused:
 
     form = Fused(factor(a, left) * factor(b, right), shape)
     if a.shape[-1] != 1:
-        form = contract(values, form, (len(shape) - 2,))
+        form = contract(values, form, (len(shape) - 2,), fuses=True)
+    elif result.dtype.kind == "f":  # a sum of one term, which starts from a positive zero
+        form = Fused(form.value + number(0, result.dtype), shape)
     return form.viewed(result.shape, lambda layout: layout.reshaped(result.shape))  # type: ignore[arg-type, return-value]
-
-
-class _Factors(NamedTuple):
-    packed: Region  # both triangles, in Fortran's order
-    pivots: Region
-    is_transpose: bool  # of the matrix that they are kept under
-
-    @property
-    def diagonal(self) -> Expr:
-        return load(_diagonal(self.packed))
-
-
-def _diagonal(square: Region) -> Region:
-    return square.at(Layout(0, square.shape[:1], (square.shape[0] + 1,)))
-
-
-def _factorise(values: Values, matrix: Any) -> tuple[_Factors, str]:
-    """Factors of a matrix or of its transpose, and LAPACK's letter for which."""
-    original, is_transpose = (
-        matrix if type(matrix) is Var else Var(matrix.shape, matrix.dtype),
-        False,
-    )
-    while original in values.transposes:
-        original, is_transpose = values.transposes[original], not is_transpose
-    if original not in values.factorised:
-        n, packed = matrix.shape[0], values.materialise(values.fused(matrix), (1, 0))
-        scale = accumulate(values, "max", Fused(pointwise.magnitude(load(packed)), (n, n)), (0,))
-        factors = _Factors(packed, allocate((n,), _INTEGER), is_transpose)
-        written = [packed, factors.pivots, allocate((), _INTEGER)]
-        values.steps.append(
-            blas.fortran_call("lapack", "dgetrf", n, n, packed, n, *written[1:], written=written)
-        )
-        # Whether a nearly singular matrix counts as singular is for NumPy to say.
-        noise = scale.value * number(4 * n * np.finfo(float).eps, matrix.dtype)
-        is_regular = compare("gt", pointwise.magnitude(factors.diagonal), noise)
-        values.require(Fused(is_regular, (n,)), ASK_NUMPY)
-        values.factorised[original] = factors
-    factors = values.factorised[original]
-    return factors, "N" if factors.is_transpose == is_transpose else "T"
-
-
-def _solve_in_place(values: Values, matrix: Any, sides: Region) -> Fused:
-    (packed, pivots, _), letter = _factorise(values, matrix)
-    (n, count), written = sides.shape, [sides, allocate((), _INTEGER)]
-    arguments = letter, n, count, packed, n, pivots, sides, n, written[1]
-    values.steps.append(blas.fortran_call("lapack", "dgetrs", *arguments, written=written))
-    return stored(sides)
-
-
-def _slogdet(values: Values, matrix: Any) -> list[Fused]:
-    (factors, _), shape = _factorise(values, matrix), matrix.shape[:1]
-    unmoved = values.region(np.arange(1, shape[0] + 1, dtype=_INTEGER))
-    signs = pointwise.sign(factors.diagonal)
-    signs = select(compare("eq", load(factors.pivots), load(unmoved)), signs, -signs)
-    logs = pointwise.log(pointwise.magnitude(factors.diagonal))
-    return [
-        accumulate(values, name, Fused(x, shape), (0,))
-        for name, x in (("prod", signs), ("sum", logs))
-    ]
-
-
-def by_factors(values: Values, node: Node) -> Any:
-    """``solve``, ``slogdet`` or an inverse, of one matrix in double precision."""
-    matrix, *sides = node.operands
-    if matrix.dtype != np.float64 or any(x.ndim != 2 or 0 in x.shape for x in node.operands):
-        return None
-    if node.op.name == "slogdet":
-        return _slogdet(values, matrix)
-    if sides:
-        return _solve_in_place(values, matrix, values.materialise(values.fused(sides[0]), (1, 0)))
-    identity = allocate(matrix.shape, matrix.dtype, (1, 0))
-    values.loop(number(0, matrix.dtype), load(identity))
-    values.loop(number(1, matrix.dtype), load(_diagonal(identity)))
-    return _solve_in_place(values, matrix, identity)

@@ -2,7 +2,7 @@
 
 A tile of the result stays in registers, a strip of the left matrix in the first cache, and a packed
 block of the right in the second. Each element's terms are added in one order, however the work is
-cut. As in BLAS, a multiplication and its addition round once.
+cut.
 """
 
 import functools
@@ -50,7 +50,10 @@ class _Sizes(NamedTuple):
 
 
 class _Writer:
-    def __init__(self, dtype: DType, is_left_transposed: bool, is_right_transposed: bool) -> None:
+    def __init__(
+        self, dtype: DType, is_left_transposed: bool, is_right_transposed: bool, fuses: bool
+    ) -> None:
+        self._fuses = fuses
         self._f = f = Function()
         self._dtype, self._item = dtype, register_type(dtype)
         self._packs_left, self._gathers_right = is_left_transposed, is_right_transposed
@@ -149,8 +152,12 @@ class _Writer:
             for line, total in zip(lines, sums, strict=True):
                 place = self._at(line, (step, self._down.count if self._packs_left else 1))
                 factor = f.splat(self._element(place), self._item, self._width)
-                terms = ", ".join(f"{vector} {x}" for x in (factor, across, f.get(total)))
-                f.set(total, f(f"call {vector} {fused}({terms})"))
+                if self._fuses:
+                    terms = ", ".join(f"{vector} {x}" for x in (factor, across, f.get(total)))
+                    f.set(total, f(f"call {vector} {fused}({terms})"))
+                else:
+                    term = f(f"fmul {vector} {factor}, {across}")
+                    f.set(total, f(f"fadd {vector} {f.get(total)}, {term}"))
         return sums
 
     def _deliver(self, sums: list[str], places: list[str], available: str, start: str) -> None:
@@ -169,8 +176,8 @@ class _Writer:
 
 
 @functools.cache
-def _text(dtype: DType, is_left_transposed: bool, is_right_transposed: bool) -> str:
-    return _Writer(dtype, is_left_transposed, is_right_transposed).text()
+def _text(dtype: DType, *choices: bool) -> str:
+    return _Writer(dtype, *choices).text()
 
 
 def _blocks(length: int, count: int, unit: int) -> tuple[int, int]:
@@ -179,8 +186,11 @@ def _blocks(length: int, count: int, unit: int) -> tuple[int, int]:
     return size, -(-length // size)
 
 
-def product_routine(left: Region, right: Region, target: Region) -> Routine:
-    """Each region has three axes. The target is dense, and the left has a unit stride."""
+def product_routine(left: Region, right: Region, target: Region, fuses: bool) -> Routine:
+    """Each region has three axes. The target is dense, and the left has a unit stride.
+
+    If it ``fuses``, a multiplication and its addition round once, as in BLAS.
+    """
     (count, rows, depth), columns, dtype = left.shape, right.shape[2], target.dtype
     (height, width), block_depth = _tile(dtype), min(depth, _BLOCK_DEPTH)
     most = min(_PIECES_PER_THREAD * thread_count(), MAX_PIECES) if thread_count() > 1 else 1
@@ -200,6 +210,6 @@ def product_routine(left: Region, right: Region, target: Region) -> Routine:
         *(*left.layout.strides, *right.layout.strides, rows, depth, columns),
         *(block_rows, block_columns, row_blocks, column_blocks, tasks, tasks_per_piece),
     )
-    text = _text(dtype, left.layout.strides[2] != 1, right.layout.strides[2] != 1)
+    text = _text(dtype, left.layout.strides[2] != 1, right.layout.strides[2] != 1, fuses)
     words = [*addresses(left, right, target, scratch), *sizes, scratch.shape[1]]
     return Routine("matrix products", text, words, [target.buffer], pieces)

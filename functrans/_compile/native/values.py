@@ -72,7 +72,7 @@ class Values:
         self.constants: ConstantPool = outer.constants if outer else ConstantPool()
         self.forms: dict[Var, Small | Fused] = {}
         self.transposes: dict[Var, Var] = {}  # of each matrix that is another's transpose
-        self.factorised: dict[Var, Any] = {}
+        self.factorised: dict[Any, Any] = {}
         self._in_memory: dict[Var, Region] = {}  # the small values that have also been stored
 
     def is_scalars(self, x: Any) -> bool:
