@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint test-debug coverage fuzz bench
+.PHONY: demo test lint docs notebooks coverage test-long test-debug fuzz test-install bench
 
 demo: .venv/examples.installed
 	$(BIN)/python examples/lynx_hare.py
@@ -14,6 +14,12 @@ lint: .venv/lint.installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: .venv/docs.installed
+	$(BIN)/mkdocs build
+
+test-long: test-debug fuzz
+	FUNCTRANS_JAX_ALL=1 $(BIN)/python -m pytest -q -n auto tests/xla tests/ops/test_against_jax.py
 
 test-debug: .venv/test.installed
 	FUNCTRANS_DEBUG=1 $(BIN)/python -m pytest -q -n auto $(TESTS)

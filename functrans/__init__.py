@@ -23,7 +23,7 @@ from functrans._core.errors import (
 )
 
 if _typing.TYPE_CHECKING:
-    from functrans import extend, numpy, testing, tree  # noqa: F401
+    from functrans import extend, numpy, scipy, testing, tree  # noqa: F401
     from functrans._array.aliases import alias_info
     from functrans._array.array import Array
     from functrans._compile.jit import jit

@@ -3,19 +3,15 @@
 import functrans.numpy  # noqa: F401  # which declares the rest of the ops
 from functrans._core.dispatch import Aliasing, Op
 from functrans._custom.interpreter import Interpreter, Tensor, is_pointwise, ops
-from functrans._graph.proxy import ProxyTensor
 from functrans._transforms.batching import BatchedTensor
-from functrans._transforms.forward import DualTensor
 from functrans._transforms.tape import GradTensor
 
 __all__ = [
     "Aliasing",
     "BatchedTensor",
-    "DualTensor",
     "GradTensor",
     "Interpreter",
     "Op",
-    "ProxyTensor",
     "Tensor",
     "is_pointwise",
     "ops",

@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import IMAG, SCALAR, WEAK, Array, byte_strides, cell_of, layout_of
+from functrans._array.array import Array, byte_strides, cell_of, layout_of
 from functrans._array.cell import PickedCell, note_layout_mattered
+from functrans._array.kinds import IMAG, SCALAR, WEAK
 from functrans._array.layout import dense, layout_of_ndarray, shadow
 from functrans._array.operands import is_device_array
 from functrans._array.registry import implements

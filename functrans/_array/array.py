@@ -5,19 +5,29 @@ An array gets a cell only at its first view or write. Until then it is just a va
 
 from __future__ import annotations
 
-import dis
-import enum
 import math
 import operator
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from types import FrameType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any, NoReturn
 
 import numpy as np
 
+from functrans._array.callers import is_foreign_operator, is_formatting
 from functrans._array.cell import Cell, note_layout_mattered
+from functrans._array.kinds import (
+    ARRAY,
+    IMAG,
+    PYTHON_TYPES,
+    REAL,
+    SCALAR,
+    WEAK,
+    Kind,
+    part_of,
+    with_part,
+)
 from functrans._array.layout import Layout, dense
 from functrans._array.registry import call, call_operator
 from functrans._core.dispatch import Level, Tensor, current_level, decide, ensure_alive, example
@@ -25,27 +35,9 @@ from functrans._core.errors import UnsupportedError, UntracedWriteError
 from functrans._core.isolation import process_lock
 from functrans._core.source import package_of
 from functrans._core.spec import DType, NDArray, Shape, Value
-from functrans._ops.pointwise import imag, make_complex, real, real_dtype, where
+from functrans._ops.pointwise import real_dtype, where
 
-
-class Kind(enum.Enum):
-    """What an Array stands for."""
-
-    ARRAY = enum.auto()
-    SCALAR = enum.auto()  # a NumPy scalar, which is immutable
-    WEAK = enum.auto()  # a Python number, which also adopts the precision of what it meets
-    REAL = enum.auto()  # the real parts of a complex array
-    IMAG = enum.auto()
-
-
-ARRAY, SCALAR, WEAK, REAL, IMAG = Kind
-PYTHON_TYPES: dict[str, type] = {"b": bool, "i": int, "f": float, "c": complex}
 _PYTHON_DTYPES = frozenset(map(np.dtype, PYTHON_TYPES.values()))
-_MODULO = next(
-    bytes([step.opcode, step.arg or 0])
-    for step in dis.get_instructions(lambda a, b: a % b)
-    if step.argrepr == "%"
-)
 _C_ORDER = tuple(range(64))
 _NO_KEYWORDS: dict[str, Any] = {}
 _BASIC_KEYS = frozenset({int, slice, type(None), type(...)})
@@ -149,7 +141,7 @@ class Array:
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         # Code that asks isinstance or np.isscalar must take the branch that it takes untraced.
-        if _is_foreign_operator(sys._getframe().f_back):
+        if is_foreign_operator(sys._getframe().f_back):
             return Array
         if self._kind is WEAK:
             return PYTHON_TYPES[self.dtype.kind]
@@ -216,7 +208,7 @@ class Array:
         return hash(decide(read(self), "a dict key or a set member"))
 
     def __float__(self) -> float:
-        if _is_formatting(sys._getframe().f_back) and (value := shown(self)) is not None:
+        if is_formatting(sys._getframe().f_back) and (value := shown(self)) is not None:
             return float(value)
         return float(_untraced(self, "float(), math or a plain NumPy array"))
 
@@ -224,7 +216,7 @@ class Array:
         return complex(_untraced(self, "complex(), cmath or a plain NumPy array"))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray:
-        if _is_foreign_operator(sys._getframe().f_back):
+        if is_foreign_operator(sys._getframe().f_back):
             return np.array(None)
         plain = np.empty(self.shape, self.dtype) if self.ndim < 2 else allocate(self)
         plain[...] = _untraced(self, "a plain NumPy array")
@@ -397,17 +389,6 @@ def read(array: Array) -> Value:
     return array._value
 
 
-def part_of(value: Value, kind: Kind) -> Value:
-    return real(value) if kind is REAL else imag(value) if kind is IMAG else value
-
-
-def with_part(whole: Callable[[], Value], new: Value, kind: Kind) -> Value:
-    """What to store so that an array of this kind holds ``new``."""
-    if kind is REAL:
-        return make_complex(new, imag(whole()))
-    return make_complex(real(whole()), new) if kind is IMAG else new
-
-
 def writable_cell(array: Array) -> Cell:
     if array._kind in (SCALAR, WEAK):
         raise TypeError(f"'{array.__class__.__name__}' object does not support item assignment")
@@ -458,22 +439,6 @@ def shown(array: Array) -> Value | None:
     while isinstance(value, Tensor):
         value = value.shown()
     return value
-
-
-def _is_foreign_operator(caller: FrameType | None) -> bool:
-    """SciPy leaves ``sparse @ x`` to us, and JAX ``array * x``, only if x is no ndarray."""
-    if caller is None:
-        return False
-    name = caller.f_code.co_name
-    return name == "_matmul_dispatch" or (
-        name.startswith(("_operator_", "deferring_binary_op"))
-        and caller.f_globals.get("__name__", "").startswith("jax.")
-    )
-
-
-def _is_formatting(caller: FrameType | None) -> bool:
-    """Whether ``float()`` was called by the ``%`` operator, which only a string's does."""
-    return caller is not None and caller.f_code.co_code[caller.f_lasti :].startswith(_MODULO)
 
 
 def _untraced(array: Array, destination: str) -> Value:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import WEAK, Array
+from functrans._array.array import Array
+from functrans._array.kinds import WEAK
 from functrans._array.layout import WRITEABLE, layout_of_ndarray
 from functrans._array.operands import SEQUENCES, arrays_in, is_constant
 from functrans._array.registry import ON_CONSTANTS, implements

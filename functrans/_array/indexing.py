@@ -6,22 +6,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from functrans._array.array import (
-    ARRAY,
-    SCALAR,
-    WEAK,
     Array,
     cell_of,
     layout_of,
-    part_of,
     read,
     region_of,
     result,
     view,
-    with_part,
     writable_cell,
     write,
 )
 from functrans._array.cell import Cell, PickedCell
+from functrans._array.kinds import ARRAY, SCALAR, WEAK, part_of, with_part
 from functrans._array.layout import Layout, dense, order_of_result
 from functrans._array.operands import arrangement, fit, value_of
 from functrans._array.overlap import refuse_unguarded_copy, refuse_unguarded_fill

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import PYTHON_TYPES, WEAK, Array, layout_of, read
+from functrans._array.array import Array, layout_of, read
+from functrans._array.kinds import PYTHON_TYPES, WEAK
 from functrans._array.layout import Layout, dense, layout_of_ndarray
 from functrans._core.dispatch import Tensor
 from functrans._core.errors import UnsupportedError

@@ -6,17 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import (
-    ARRAY,
-    SCALAR,
-    WEAK,
-    Array,
-    layout_of,
-    read,
-    result,
-    writable_cell,
-)
+from functrans._array.array import Array, layout_of, read, result, writable_cell
 from functrans._array.cell import Cell
+from functrans._array.kinds import ARRAY, SCALAR, WEAK
 from functrans._array.operands import NUMBERS, SEQUENCES, ArrayLike, is_device_array
 from functrans._array.python_numbers import is_python_number, python_arithmetic
 from functrans._array.registry import IMPLEMENTATIONS, find, implements

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import SCALAR, WEAK, Array, read
+from functrans._array.array import Array, read
+from functrans._array.kinds import SCALAR, WEAK
 from functrans._array.operands import NUMBERS, require, value_of
 from functrans._array.registry import implements
 from functrans._array.ufuncs import COMPARISONS, apply

@@ -12,8 +12,9 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from functrans._array.array import ARRAY, Array, cell_of, layout_of, result, untraced_write_error
+from functrans._array.array import Array, cell_of, layout_of, result, untraced_write_error
 from functrans._array.indexing import Picking, picking, select, spread_over
+from functrans._array.kinds import ARRAY
 from functrans._array.layout import order_of_result
 from functrans._array.operands import (
     arrays_in,

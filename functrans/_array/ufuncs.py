@@ -8,9 +8,6 @@ from typing import Any
 import numpy as np
 
 from functrans._array.array import (
-    PYTHON_TYPES,
-    SCALAR,
-    WEAK,
     Array,
     read,
     result,
@@ -19,6 +16,7 @@ from functrans._array.array import (
     write,
     write_where,
 )
+from functrans._array.kinds import PYTHON_TYPES, SCALAR, WEAK
 from functrans._array.layout import in_c_order, like_ufunc, order_of_result
 from functrans._array.operands import (
     NUMBERS,

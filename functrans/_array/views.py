@@ -6,22 +6,17 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
 from functrans._array.array import (
-    ARRAY,
-    IMAG,
-    REAL,
-    SCALAR,
-    WEAK,
     Array,
     cell_of,
     is_contiguous,
     layout_of,
-    part_of,
     read,
     region_of,
     result,
     view,
 )
 from functrans._array.cell import note_layout_mattered
+from functrans._array.kinds import ARRAY, IMAG, REAL, SCALAR, WEAK, part_of
 from functrans._array.layout import Layout, dense
 from functrans._array.operands import as_array, cast, stand_in, supported
 from functrans._array.registry import implements, refuse_keywords

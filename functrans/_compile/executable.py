@@ -18,7 +18,7 @@ from functrans._graph.derived import rules_of_call
 from functrans._graph.passes import optimise, without_dead_code
 from functrans._graph.program import Program
 from functrans._graph.proxy import capture
-from functrans._transforms.boundary import Exit
+from functrans._transforms.exit import Exit
 
 MAX_DERIVED = 32  # transformed forms of one program, such as one for each batch size
 

@@ -5,7 +5,7 @@ import functools
 import importlib
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 
@@ -14,14 +14,16 @@ from functrans._compile.executable import Executable, call, with_entry
 from functrans._compile.retracing import Retracing
 from functrans._compile.signature import DEVICE_KEY, StaticArguments, leaf_key
 from functrans._core import hooks, pytree
+from functrans._core.callables import Parameters, Result
 from functrans._core.dispatch import active_levels, current_level
 from functrans._core.errors import ArgumentError
 from functrans._core.spec import SUPPORTED_DTYPES, Spec, Value
 from functrans._graph.graph import MAX_NODES, Trace, node_limit
 from functrans._graph.proxy import CaptureLevel, GuardFailure
-from functrans._transforms.boundary import Exit, operand_value
 from functrans._transforms.devices import DeviceTensor, call_with_devices, entry_point
+from functrans._transforms.exit import Exit
 from functrans._transforms.functionalize import functionalize
+from functrans._transforms.leaves import operand_value
 from functrans._transforms.randomness import bookmark, draw
 from functrans._transforms.transformed import Transformed
 
@@ -108,7 +110,7 @@ def _run_jit(function: Any, args: Any, kwargs: Any, **options: Any) -> Any:
     return functionalize(function)(*args, **kwargs)
 
 
-class Compiled(Transformed):
+class Compiled(Transformed, Generic[Parameters, Result]):
     """A compiled function."""
 
     def __init__(self, run: Callable[..., Any], function: Any, options: dict[str, Any]) -> None:
@@ -120,8 +122,9 @@ class Compiled(Transformed):
         self._retracing = Retracing()
         self._warned = False
 
-    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return contextvars.copy_context().run(self._call, args, kwargs)  # as `entry_point` does
+    def __call__(self, /, *args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
+        context = contextvars.copy_context()  # as in `entry_point`
+        return context.run(self._call, args, kwargs)  # type: ignore[no-any-return]
 
     def _call(self, args: Any, kwargs: Any) -> Any:
         given = args, kwargs
@@ -209,13 +212,13 @@ class Compiled(Transformed):
 
 
 def jit(
-    f: Callable[..., Any],
+    f: Callable[Parameters, Result],
     *,
     static_argnums: int | Iterable[int] = (),
     static_argnames: str | Iterable[str] = (),
     backend: str = "auto",
     max_nodes: int = MAX_NODES,
-) -> Compiled:
+) -> Compiled[Parameters, Result]:
     """Compile ``f`` at its first call, and again whenever what it assumed no longer holds.
 
     Arrays and numbers are traced. Static arguments, and every other leaf, are part of the program.

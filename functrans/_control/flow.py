@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import SCALAR, WEAK, Array
+from functrans._array.array import Array
+from functrans._array.kinds import SCALAR, WEAK
 from functrans._array.operands import value_of
 from functrans._control.bodies import Bodies
 from functrans._core import pytree
+from functrans._core.callables import Parameters, Result
 from functrans._core.dispatch import Tensor, active_levels
 from functrans._core.errors import ArgumentError, OutputError
 from functrans._core.spec import Value, describe
@@ -22,8 +24,10 @@ from functrans._graph.proxy import CaptureLevel
 from functrans._ops.pointwise import convert
 from functrans._ops.reductions import any_true
 from functrans._transforms.batching import BatchedTensor
-from functrans._transforms.boundary import Boundary, Exit, is_array, is_numeric, kind_of
+from functrans._transforms.boundary import Boundary
 from functrans._transforms.devices import entry_point, fetched
+from functrans._transforms.exit import Exit
+from functrans._transforms.leaves import is_array, is_numeric, kind_of
 from functrans._transforms.transformed import Transformed
 
 _CARRY = "the carry after a step of {} and before it"
@@ -330,6 +334,6 @@ def _run_checkpoint(function: Any, args: Any, kwargs: Any) -> Any:
     return _export(found[0], branches.checkpoint(*bodies.closed(), *values, body=program))
 
 
-def checkpoint(f: Callable[..., Any]) -> Callable[..., Any]:
+def checkpoint(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
     """``f``, whose intermediates reverse mode computes again instead of keeping them."""
     return Transformed(_run_checkpoint, f, {})

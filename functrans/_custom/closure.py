@@ -6,7 +6,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from functrans._array.array import ARRAY, layout_of, read
+from functrans._array.array import layout_of, read
+from functrans._array.kinds import ARRAY
 from functrans._core.captures import MISSING, Captures
 from functrans._core.dispatch import Level, Tensor
 from functrans._core.errors import CapturedStateError, RandomnessError, SharedWriteError
@@ -14,7 +15,7 @@ from functrans._core.snapshot import same_bits, snapshot
 from functrans._core.spec import Value
 from functrans._graph.frozen_state import FrozenState
 from functrans._ops.rules import Values
-from functrans._transforms.boundary import kind_of
+from functrans._transforms.leaves import kind_of
 
 
 class Sealed(Level):

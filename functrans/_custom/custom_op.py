@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from functrans._array.array import ARRAY, SCALAR, Array, view
+from functrans._array.array import Array, view
 from functrans._array.cell import note_layout_mattered
+from functrans._array.kinds import ARRAY, SCALAR
 from functrans._array.layout import Layout, shadow
 from functrans._array.operands import supported, value_of
 from functrans._array.ufuncs import deliver
@@ -17,7 +18,9 @@ from functrans._custom.derivatives import name_of
 from functrans._custom.invocation import Invocation, Returned, opaque_call
 from functrans._custom.user_rule import objects_in, rules_being_transposed, with_rule
 from functrans._ops.control import opaque
-from functrans._transforms.boundary import Boundary, Exit, entry_layout, is_array, overlapping
+from functrans._transforms.boundary import Boundary
+from functrans._transforms.exit import Exit
+from functrans._transforms.leaves import entry_layout, is_array, overlapping
 from functrans._transforms.transformed import Transformed
 
 Rule = Callable[..., Any] | None
@@ -137,14 +140,14 @@ def _differentiable(name: str, outputs: Any, args: Any, kwargs: Any, jvp: Rule, 
 
 
 class CustomOp(Transformed):
-    def around(self, key: Any, wrap: Callable[[Any], Any]) -> Transformed:
+    def _around(self, key: Any, wrap: Callable[[Any], Any]) -> Transformed:
         rules = {name: wrap(self._options[name]) for name in ("jvp", "vjp") if self._options[name]}
         return CustomOp(
             self._run, self.__wrapped__, self._options | rules
         )  # the kernel stays opaque
 
     @property
-    def is_differentiable(self) -> bool:
+    def _is_differentiable(self) -> bool:
         options = self._options
         only_views = options["aliases"] is not None and not options["mutates"]
         return bool(options["jvp"] or options["vjp"] or only_views)

@@ -11,8 +11,9 @@ from functrans._core import pytree
 from functrans._core.errors import ArgumentError, OutputError
 from functrans._custom.closure import Closure, Sealed
 from functrans._custom.user_rule import objects_in, rules_being_transposed, with_rule
-from functrans._transforms.boundary import Boundary, is_array
+from functrans._transforms.boundary import Boundary
 from functrans._transforms.derivatives import stop_gradient
+from functrans._transforms.leaves import is_array
 from functrans._transforms.transformed import Transformed
 
 _READ_ONLY = "but a function with a custom derivative must leave its arguments as they are"
@@ -100,7 +101,7 @@ def _run_custom(
 
 
 class _Custom(Transformed):
-    def around(self, key: Any, wrap: Callable[[Any], Any]) -> Transformed:
+    def _around(self, key: Any, wrap: Callable[[Any], Any]) -> Transformed:
         twin = type(self)(self._run, wrap(self.__wrapped__), dict(self._options))
         twin._options["rules"] = [wrap(rule) for rule in self._options["rules"]]
         return twin

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from functrans._array.array import ARRAY, SCALAR
+from functrans._array.kinds import ARRAY, SCALAR
 from functrans._array.operands import value_of
 from functrans._compile.executable import call
 from functrans._core import dispatch, pytree
@@ -14,7 +14,9 @@ from functrans._core.dispatch import OPS, Level, Op
 from functrans._core.errors import ArgumentError, SharedWriteError
 from functrans._core.spec import Value
 from functrans._ops.pointwise import POINTWISE
-from functrans._transforms.boundary import Boundary, Exit, is_numeric, kind_of
+from functrans._transforms.boundary import Boundary
+from functrans._transforms.exit import Exit
+from functrans._transforms.leaves import is_numeric, kind_of
 
 ops: Mapping[str, Op] = types.MappingProxyType(OPS)
 

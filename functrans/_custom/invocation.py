@@ -13,7 +13,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from functrans._array.aliases import locate
-from functrans._array.array import ARRAY, SCALAR, WEAK, Array, Kind
+from functrans._array.array import Array
+from functrans._array.kinds import ARRAY, SCALAR, WEAK, Kind
 from functrans._array.layout import Layout, dense, layout_of_ndarray
 from functrans._array.operands import plain
 from functrans._core import pytree
@@ -29,7 +30,7 @@ from functrans._core.spec import NDArray, Spec, Value, is_inexact, spec_of
 from functrans._custom.closure import Closure
 from functrans._graph.proxy import CaptureLevel, ProxyTensor
 from functrans._ops.shapes import with_batch
-from functrans._transforms.boundary import entry_layout, is_array, is_numeric, kind_of, overlapping
+from functrans._transforms.leaves import entry_layout, is_array, is_numeric, kind_of, overlapping
 
 
 class DeclarationError(FuncTransError, InvariantError):

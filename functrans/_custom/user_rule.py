@@ -7,7 +7,8 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from functrans._array.array import ARRAY, WEAK, Array, Kind
+from functrans._array.array import Array
+from functrans._array.kinds import ARRAY, WEAK, Kind
 from functrans._array.operands import value_of
 from functrans._compile.executable import call
 from functrans._core import pytree
@@ -19,7 +20,8 @@ from functrans._ops.pointwise import POINTWISE, convert
 from functrans._ops.reductions import unbroadcast
 from functrans._ops.rules import Pullback, Rule, Values, ruled
 from functrans._transforms.batching import BatchedTensor, BatchLevel
-from functrans._transforms.boundary import Exit, is_numeric, kind_of
+from functrans._transforms.exit import Exit
+from functrans._transforms.leaves import is_numeric, kind_of
 from functrans._transforms.tape import GradLevel, GradTensor
 
 

@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 
 from functrans._array.aliases import locate
-from functrans._array.array import IMAG, REAL, SCALAR, WEAK, Array, byte_strides, layout_of
+from functrans._array.array import Array, byte_strides, layout_of
 from functrans._array.cell import Cell, PickedCell
 from functrans._array.constants import map_nested
+from functrans._array.kinds import IMAG, REAL, SCALAR, WEAK
 from functrans._array.layout import Layout, layout_of_ndarray
 from functrans._array.operands import ArrayLike, arrays_in
 from functrans._core.dispatch import example

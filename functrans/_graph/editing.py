@@ -8,7 +8,8 @@ import copy as copying
 from collections.abc import Callable, Collection
 from typing import Any, NoReturn
 
-from functrans._array.array import ARRAY, Array
+from functrans._array.array import Array
+from functrans._array.kinds import ARRAY
 from functrans._array.layout import dense
 from functrans._array.operands import value_of
 from functrans._core.captures import Captures
@@ -28,7 +29,7 @@ from functrans._graph.passes import renamed
 from functrans._graph.program import Node, Program, Var, memory_owners
 from functrans._graph.proxy import CaptureLevel, ProxyTensor
 from functrans._ops.shapes import copy
-from functrans._transforms.boundary import is_numeric
+from functrans._transforms.leaves import is_numeric
 from functrans._transforms.outcome import Constant, Fresh, Outcome
 from functrans._transforms.randomness import no_plain_draws
 

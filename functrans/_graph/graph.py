@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from functrans._array.aliases import Overlaps, placement
-from functrans._array.array import WEAK, Array, byte_strides, is_traced
+from functrans._array.array import Array, byte_strides, is_traced
+from functrans._array.kinds import WEAK
 from functrans._array.layout import dense
 from functrans._array.operands import supported, value_of
 from functrans._core import pytree
@@ -25,9 +26,10 @@ from functrans._graph.program import Program
 from functrans._graph.proxy import CaptureLevel
 from functrans._graph.standalone import module_source
 from functrans._graph.verifier import verify
-from functrans._transforms.boundary import (
-    Boundary,
-    Exit,
+from functrans._transforms.boundary import Boundary
+from functrans._transforms.devices import entry_point
+from functrans._transforms.exit import Exit
+from functrans._transforms.leaves import (
     entry_layout,
     entry_value,
     is_array,
@@ -36,7 +38,6 @@ from functrans._transforms.boundary import (
     operand_value,
     overlapping_any,
 )
-from functrans._transforms.devices import entry_point
 from functrans._transforms.outcome import Constant, Outcome
 from functrans._transforms.randomness import draw, no_plain_draws
 from functrans._transforms.transformed import Transformed

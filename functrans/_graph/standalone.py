@@ -6,7 +6,7 @@ No text of the user's becomes a name. It appears only in literals and in escaped
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-from functrans._array.array import ARRAY, IMAG, REAL, WEAK
+from functrans._array.kinds import ARRAY, IMAG, REAL, WEAK
 from functrans._core.pytree import TreeDef
 from functrans._graph import runtime
 from functrans._graph.linking import Linker, cannot_render, tuple_of

@@ -4,6 +4,24 @@ Ops promote nothing and normalise nothing: operands arrive in the dtypes that th
 in, and axes are non-negative. The layers above see to both.
 """
 
-from functrans._ops import control, linalg, memory, pointwise, reductions, shapes, ufuncs
+from functrans._ops import (
+    control,
+    determinants,
+    linalg,
+    memory,
+    pointwise,
+    reductions,
+    shapes,
+    ufuncs,
+)
 
-__all__ = ["control", "linalg", "memory", "pointwise", "reductions", "shapes", "ufuncs"]
+__all__ = [
+    "control",
+    "determinants",
+    "linalg",
+    "memory",
+    "pointwise",
+    "reductions",
+    "shapes",
+    "ufuncs",
+]

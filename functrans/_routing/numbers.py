@@ -13,7 +13,8 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import WEAK, Array
+from functrans._array.array import Array
+from functrans._array.kinds import WEAK
 from functrans._array.operands import has_array, is_constant, require, value_of
 from functrans._array.registry import call
 from functrans._ops.pointwise import make_complex

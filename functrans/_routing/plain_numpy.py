@@ -6,6 +6,7 @@ import types
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from functrans._core.callables import Parameters, Result
 from functrans._core.errors import FuncTransError, UntracedWriteError
 from functrans._core.source import is_library_file, is_plumbing, own_package, package_of
 from functrans._routing.router import Router
@@ -51,11 +52,13 @@ def _run_plain_numpy(function: Any, args: Any, kwargs: Any, packages: frozenset[
 
 
 class _Routed(Transformed):
-    def around(self, key: Any, wrap: Callable[[Any], Any]) -> Transformed:
+    def _around(self, key: Any, wrap: Callable[[Any], Any]) -> Transformed:
         return self  # it routes itself
 
 
-def plain_numpy(f: Callable[..., Any], *, packages: Iterable[Any] = ()) -> Callable[..., Any]:
+def plain_numpy(
+    f: Callable[Parameters, Result], *, packages: Iterable[Any] = ()
+) -> Callable[Parameters, Result]:
     """``f``, able to be transformed though it was written against plain NumPy, SciPy and ``math``.
 
     It follows calls into the user's own code: whatever lies outside the standard library and the

@@ -72,7 +72,7 @@ class Router:
         if cls is partial:
             return partial(self.callee(function.func), *function.args, **function.keywords)
         if isinstance(function, Transformed):
-            return function.around(self, self._wrapped)
+            return function._around(self, self._wrapped)
         if isinstance(function, type) and self._is_user_class(function):
             has_steps = function.__init__ is not object.__init__ or self._is_users(function.__new__)  # type: ignore[misc]
             is_ordinary = cls.__call__ is type.__call__ and has_steps

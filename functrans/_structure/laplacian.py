@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import ARRAY, SCALAR
+from functrans._array.kinds import ARRAY, SCALAR
 from functrans._compile.executable import Executable, call
+from functrans._core.callables import Parameters
 from functrans._core.dispatch import RESULT, Op, Tensor
 from functrans._core.spec import Value, filled, is_inexact
 from functrans._graph.derived import Values, present, spread
@@ -24,8 +25,9 @@ from functrans._ops.reductions import total
 from functrans._ops.shapes import broadcast
 from functrans._ops.ufuncs import multiply
 from functrans._transforms.batching import BatchedTensor, BatchLevel
-from functrans._transforms.boundary import Boundary, Exit
+from functrans._transforms.boundary import Boundary
 from functrans._transforms.derivatives import Argnums, DerivativeLevel, Variables, evaluate
+from functrans._transforms.exit import Exit
 from functrans._transforms.forward import DualLevel
 from functrans._transforms.jacobians import Basis, require_real_inputs
 from functrans._transforms.transformed import Transformed
@@ -227,8 +229,8 @@ def _run_laplacian(function: Any, args: Any, kwargs: Any, argnums: Argnums, has_
 
 
 def laplacian(
-    f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False
-) -> Callable[..., Any]:
+    f: Callable[Parameters, Any], argnums: Argnums = 0, *, has_aux: bool = False
+) -> Callable[Parameters, Any]:
     """The trace of the Hessian of each output element, in one forward pass, shaped as the output.
 
     It sums over every number in an argument, even a pytree. A tuple of ``argnums`` gives a tuple.

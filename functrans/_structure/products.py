@@ -8,14 +8,16 @@ import numpy as np
 
 from functrans._array.array import Array, read
 from functrans._array.operands import value_of
+from functrans._core.callables import Parameters
 from functrans._core.errors import ArgumentError
 from functrans._core.spec import Value
 from functrans._graph.passes import without_dead_code
 from functrans._ops.pointwise import is_complex
 from functrans._structure.staging import SingleCapture, Staged, is_reversible
-from functrans._transforms.boundary import Boundary, Exit
+from functrans._transforms.boundary import Boundary
 from functrans._transforms.derivatives import Argnums, Variables, seed_values
 from functrans._transforms.devices import entry_point, is_on_device
+from functrans._transforms.exit import Exit
 from functrans._transforms.forward import jvp, push_forward
 from functrans._transforms.jacobians import jacfwd, jacrev
 from functrans._transforms.reverse import grad
@@ -51,12 +53,12 @@ def _run_value_and_jacobian(
 
 
 def value_and_jacobian(
-    f: Callable[..., Any],
+    f: Callable[Parameters, Any],
     argnums: Argnums = 0,
     *,
     has_aux: bool = False,
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Callable[Parameters, tuple[Any, Any]]:
     """A function giving ``(value, Jacobian)``, or ``((value, aux), Jacobian)``, from one call of f.
 
     It takes reverse mode if there are fewer outputs than inputs, and otherwise forward mode.

@@ -10,7 +10,7 @@ import functrans.numpy as np
 from functrans._core import pytree
 from functrans._core.errors import ArgumentError
 from functrans._core.spec import DType, Shape
-from functrans._transforms.boundary import is_array, is_numeric
+from functrans._transforms.leaves import is_array, is_numeric
 
 _Form = tuple[Shape, DType | None, bool]  # a leaf's shape, dtype to restore, and being an array
 

@@ -15,9 +15,9 @@ from functrans._custom.custom_op import custom_op
 from functrans._custom.derivatives import custom_jvp, name_of
 from functrans._custom.user_rule import objects_in
 from functrans._structure.ravel import ravel
-from functrans._transforms.boundary import is_array, is_numeric
 from functrans._transforms.forward import jvp
 from functrans._transforms.jacobians import jacfwd
+from functrans._transforms.leaves import is_array, is_numeric
 from functrans._transforms.transformed import Transformed, require_function
 
 _constants = custom_jvp(lambda arrays: arrays)

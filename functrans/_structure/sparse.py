@@ -13,6 +13,7 @@ import numpy as np
 import scipy.sparse
 
 from functrans._compile.jit import jit
+from functrans._core.callables import Parameters
 from functrans._core.errors import ArgumentError
 from functrans._core.source import user_line
 from functrans._core.spec import DType, NDArray, Value, filled, is_inexact
@@ -29,8 +30,8 @@ from functrans._structure.matrices import Pattern, TracedSparse
 from functrans._structure.sparsity import pattern_of
 from functrans._structure.staging import Staged, is_reversible
 from functrans._transforms.batching import BatchedTensor, BatchLevel, join
-from functrans._transforms.boundary import Exit
 from functrans._transforms.derivatives import Argnums
+from functrans._transforms.exit import Exit
 from functrans._transforms.jacobians import Basis, require_real_inputs, require_room
 from functrans._transforms.reverse import grad
 from functrans._transforms.transformed import Transformed
@@ -175,8 +176,12 @@ def _compiled(
 
 
 def sparse_jacobian(
-    f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False, sparsity: Any = None
-) -> Callable[..., Any]:
+    f: Callable[Parameters, Any],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    sparsity: Any = None,
+) -> Callable[Parameters, Any]:
     """The Jacobian as a ``scipy.sparse.csr_array`` of shape (output size, input size), compiled.
 
     The pattern is found from the ops of ``f``, unless ``sparsity`` gives it as a matrix.
@@ -185,7 +190,11 @@ def sparse_jacobian(
 
 
 def sparse_hessian(
-    f: Callable[..., Any], argnums: Argnums = 0, *, has_aux: bool = False, sparsity: Any = None
-) -> Callable[..., Any]:
+    f: Callable[Parameters, Any],
+    argnums: Argnums = 0,
+    *,
+    has_aux: bool = False,
+    sparsity: Any = None,
+) -> Callable[Parameters, Any]:
     """The Hessian of a real scalar function, as ``sparse_jacobian`` of its gradient."""
     return _compiled(_run_sparse_hessian, f, argnums, has_aux, sparsity)

@@ -1,104 +1,45 @@
-"""The way into and out of a transform.
+"""The way into a transform.
 
 Each array argument gets a cell of its own, so the function never writes to the caller's memory.
 Its writes are copied out once it has returned, and so not at all if it raises.
 """
 
-import collections
 import functools
 import itertools
 import operator
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from functrans._array.aliases import Overlaps, locate, storage_of
-from functrans._array.array import (
-    ARRAY,
-    SCALAR,
-    WEAK,
-    Array,
-    Kind,
-    layout_of,
-    new_array,
-    read,
-    region_of,
-    write,
-)
+from functrans._array.array import Array, layout_of, region_of
 from functrans._array.cell import Cell, Ownership, PickedCell
-from functrans._array.layout import Layout, dense, layout_of_ndarray
-from functrans._array.operands import NUMBERS, plain, value_of
+from functrans._array.kinds import ARRAY, SCALAR, Kind
+from functrans._array.layout import Layout
 from functrans._core import pytree
 from functrans._core.captures import Captures
 from functrans._core.dispatch import (
     Level,
     Tensor,
-    any_thread_inside_transform,
     current_level,
-    ensure_alive,
-    inside_transform,
 )
 from functrans._core.errors import (
-    ArgumentError,
     CapturedStateError,
     FuncTransError,
     SharedWriteError,
-    UntracedWriteError,
 )
 from functrans._core.snapshot import is_frozen
-from functrans._core.spec import NDArray, Shape, Spec, Value
-from functrans._transforms.devices import fetched
-
-
-def is_array(leaf: Any) -> bool:
-    """Whether a leaf is an array of numbers, as opposed to a scalar or anything else."""
-    if type(leaf) is Array:
-        return leaf._kind not in (SCALAR, WEAK)
-    return isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc"
-
-
-def is_numeric(leaf: Any) -> bool:
-    if type(leaf) is int:  # a larger one fits no array
-        return -(2**63) <= leaf < 2**63
-    return (
-        type(leaf) in (Array, bool, *NUMBERS)
-        or isinstance(leaf, np.number | np.bool_)
-        or is_array(leaf)
-    )
-
-
-def kind_of(leaf: Any) -> Kind:
-    if type(leaf) is Array:
-        return leaf._kind if leaf._kind in (SCALAR, WEAK) else ARRAY
-    return WEAK if type(leaf) in NUMBERS else ARRAY if isinstance(leaf, np.ndarray) else SCALAR
-
-
-def entry_value(leaf: Any) -> Value:
-    """A numeric leaf's value. For an ndarray, that is the caller's own memory."""
-    if type(leaf) is Array:
-        return ensure_alive(read(leaf))
-    if type(leaf) is Spec:
-        raise ArgumentError(
-            f"{leaf} has no values to compute with.",
-            "Pass an array. A Spec stands in for one only in make_fx and explain.",
-        )
-    return plain(leaf) if isinstance(leaf, np.ndarray) else value_of(leaf)
-
-
-def operand_value(leaf: Any) -> Value:
-    """A leaf's value for ops to use. A tape may keep it, so under a transform it is a snapshot."""
-    if type(leaf) is not Array and isinstance(leaf, np.ndarray) and any_thread_inside_transform():
-        return value_of(leaf)
-    return entry_value(leaf)
-
-
-def entry_layout(leaf: Any) -> Layout:
-    """An array leaf's layout within its storage."""
-    if type(leaf) is Array:
-        return layout_of(leaf)
-    return layout_of_ndarray(leaf, locate(leaf)[1] // leaf.itemsize)
+from functrans._core.spec import Spec, Value
+from functrans._transforms.leaves import (
+    entry_layout,
+    entry_value,
+    is_array,
+    is_numeric,
+    kind_of,
+    overlapping_any,
+)
 
 
 class Admitted(NamedTuple):
@@ -281,85 +222,3 @@ class Boundary:
                 f"memory through a closure, global or attribute, which {self.name} keeps apart.",
                 "Use the argument alone, or pass a copy.",
             )
-
-
-def overlapping(leaves: Sequence[Any], position: int) -> list[int]:
-    """The positions of the other leaves that share memory with one."""
-    return Overlaps(leaves).of(position)
-
-
-def overlapping_any(leaves: Sequence[Any], others: Sequence[Any]) -> list[int]:
-    """The positions of the leaves that share memory with any of the others."""
-    if not others:
-        return []
-    overlaps, count = Overlaps([*leaves, *others]), len(leaves)
-    return [p for p in range(count) if any(other >= count for other in overlaps.of(p))]
-
-
-class Exit:
-    """Hands values to the caller. No two that it returns share memory, nor any with an argument."""
-
-    def __init__(self, arguments: Iterable[Any], copy_all: bool = False) -> None:
-        self._taken = {locate(x)[0] for x in arguments if type(x) is not Array and is_array(x)}
-        self._copy_all = copy_all
-        self._nested = inside_transform()
-
-    def __call__(self, value: Value, kind: Kind = ARRAY, order: Shape | None = None) -> Any:
-        if isinstance(value, Tensor):
-            layout = dense(value.shape, order) if order and kind is ARRAY else None
-            return Array(ensure_alive(value), layout, kind)
-        if kind is not ARRAY:
-            return value.item() if kind is WEAK and self._nested else value[()]
-        array = self.own(value, order)
-        return new_array(array, order) if self._nested else array
-
-    def like(self, leaf: Any, value: Value) -> Any:
-        """A value, as the same kind of thing as ``leaf`` and in its axis order."""
-        if kind_of(leaf) is not ARRAY:
-            return self(value, SCALAR)
-        return self(value, ARRAY, entry_layout(leaf).order if value.ndim > 1 else None)
-
-    def write_back(self, leaves: Sequence[Any], writes: Mapping[int, Value]) -> None:
-        writes = {p: x if type(leaves[p]) is Array else fetched(x) for p, x in writes.items()}
-        # One argument's new value may be a view of another's old one, so detach them all first.
-        values = [
-            value if isinstance(value, Tensor) or not value.shape else self._detach(value)
-            for value in writes.values()
-        ]
-        for position, value in zip(writes, values, strict=True):
-            if type(leaves[position]) is not Array and isinstance(value, Tensor):
-                raise UntracedWriteError(
-                    f"a value traced by {value.level.name} was written to an argument "
-                    "that is a plain NumPy array, which cannot hold it.",
-                    "Make that array with functrans.numpy, or pass it to the outer transform.",
-                )
-        assignments = []
-        for position, value in zip(writes, values, strict=True):
-            if type(leaves[position]) is Array:
-                write(leaves[position], value)
-            else:
-                assignments.append((leaves[position], ..., value))
-        # Python handles no signal inside a loop that runs in C, so all of these land or none.
-        collections.deque(itertools.starmap(operator.setitem, assignments), maxlen=0)
-
-    def _detach(self, value: NDArray) -> NDArray:
-        return value.copy() if locate(value)[0] in self._taken else value
-
-    def own(self, value: Value, order: Shape | None = None) -> NDArray:
-        """A plain value as an ndarray that nothing else can reach, copied only if need be."""
-        if type(value) is not np.ndarray:
-            return np.array(value)
-        packed = value.transpose(order) if order else value
-        owner = value if value.base is None else value.base
-        if (
-            self._copy_all
-            or not (packed.flags.c_contiguous and packed.flags.writeable)
-            or type(owner) is not np.ndarray
-            or owner.base is not None
-            or owner.nbytes != value.nbytes
-            or id(owner) in self._taken
-        ):
-            packed = packed.copy()
-            return packed.transpose(np.argsort(order)) if order else packed
-        self._taken.add(id(owner))
-        return value

@@ -15,15 +15,9 @@ from functrans._core.dispatch import Level, ensure_alive
 from functrans._core.errors import ArgumentError, OutputError
 from functrans._core.spec import Value, describe, is_inexact
 from functrans._ops.control import opaque
-from functrans._transforms.boundary import (
-    Boundary,
-    Exit,
-    entry_layout,
-    entry_value,
-    is_array,
-    is_numeric,
-    kind_of,
-)
+from functrans._transforms.boundary import Boundary
+from functrans._transforms.exit import Exit
+from functrans._transforms.leaves import entry_layout, entry_value, is_array, is_numeric, kind_of
 
 Argnums = int | Sequence[int]
 

@@ -9,19 +9,17 @@ import importlib
 import operator
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn, ParamSpec, TypeVar
+from typing import Any, NoReturn
 
 import numpy as np
 
 from functrans._array.array import Array, cell_of, read
 from functrans._array.operands import is_device_array, supported
 from functrans._core import pytree
+from functrans._core.callables import Parameters, Result
 from functrans._core.dispatch import Level, Op, Tensor, inside_transform
 from functrans._core.errors import CapturedStateError, SharedWriteError, UnsupportedError
 from functrans._core.spec import Value, describe
-
-Parameters = ParamSpec("Parameters")
-Result = TypeVar("Result")
 
 
 def _runtime() -> Any:

@@ -10,7 +10,7 @@ from functrans._core import hooks
 from functrans._core.dispatch import Op, Tensor
 from functrans._core.errors import ArgumentError
 from functrans._core.spec import Value, filled, is_inexact
-from functrans._transforms.boundary import Boundary, Exit
+from functrans._transforms.boundary import Boundary
 from functrans._transforms.derivatives import (
     DerivativeLevel,
     Evaluation,
@@ -19,6 +19,7 @@ from functrans._transforms.derivatives import (
     seed_values,
 )
 from functrans._transforms.devices import entry_point
+from functrans._transforms.exit import Exit
 from functrans._transforms.transformed import require_function
 
 

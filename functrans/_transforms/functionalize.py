@@ -7,11 +7,14 @@ import numpy as np
 
 from functrans._array.array import Array
 from functrans._array.cell import Ownership
+from functrans._core.callables import Parameters, Result
 from functrans._core.dispatch import Level
 from functrans._core.errors import SharedWriteError
 from functrans._core.snapshot import same_bits
 from functrans._core.spec import Value
-from functrans._transforms.boundary import Boundary, Exit, entry_value
+from functrans._transforms.boundary import Boundary
+from functrans._transforms.exit import Exit
+from functrans._transforms.leaves import entry_value
 from functrans._transforms.outcome import Outcome
 from functrans._transforms.transformed import Transformed
 
@@ -40,7 +43,9 @@ def _run_functionalize(function: Any, args: Any, kwargs: Any, write_back: bool) 
     return outcome.finish(boundary.leaves, values, Exit(boundary.leaves))
 
 
-def functionalize(f: Callable[..., Any], *, write_back: bool = True) -> Callable[..., Any]:
+def functionalize(
+    f: Callable[Parameters, Result], *, write_back: bool = True
+) -> Callable[Parameters, Result]:
     """A function whose writes to its arguments land once, when it has returned.
 
     With ``write_back=False`` they do not land at all, so the function is pure.

@@ -10,14 +10,16 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import ARRAY, SCALAR
+from functrans._array.kinds import ARRAY, SCALAR
+from functrans._core.callables import Parameters
 from functrans._core.errors import ArgumentError, LimitError, OutputError
 from functrans._core.spec import NDArray, Value
 from functrans._ops.pointwise import is_complex
 from functrans._ops.shapes import move_axis, reshape
 from functrans._transforms.batching import BatchedTensor, BatchLevel, chunks, join, rows
-from functrans._transforms.boundary import Boundary, Exit
+from functrans._transforms.boundary import Boundary
 from functrans._transforms.derivatives import Argnums, Evaluation, Variables
+from functrans._transforms.exit import Exit
 from functrans._transforms.forward import push_forward
 from functrans._transforms.randomness import no_plain_draws
 from functrans._transforms.reverse import Recording
@@ -166,12 +168,12 @@ def _run_hessian(
 
 
 def jacrev(
-    f: Callable[..., Any],
+    f: Callable[Parameters, Any],
     argnums: Argnums = 0,
     *,
     has_aux: bool = False,
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Callable[Parameters, Any]:
     """The Jacobian by reverse mode, shaped output + input. It suits few outputs.
 
     ``chunk_size`` bounds memory by computing that many rows at a time.
@@ -182,12 +184,12 @@ def jacrev(
 
 
 def jacfwd(
-    f: Callable[..., Any],
+    f: Callable[Parameters, Any],
     argnums: Argnums = 0,
     *,
     has_aux: bool = False,
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Callable[Parameters, Any]:
     """The Jacobian by forward mode, shaped output + input. It suits few inputs.
 
     ``chunk_size`` bounds memory by computing that many columns per call of ``f``.
@@ -198,12 +200,12 @@ def jacfwd(
 
 
 def hessian(
-    f: Callable[..., Any],
+    f: Callable[Parameters, Any],
     argnums: Argnums = 0,
     *,
     has_aux: bool = False,
     chunk_size: int | None = None,
-) -> Callable[..., Any]:
+) -> Callable[Parameters, Any]:
     """The second derivatives, by forward over reverse mode, shaped output + input + input."""
     return Transformed(
         _run_hessian, f, {"argnums": argnums, "has_aux": has_aux, "chunk_size": chunk_size}

@@ -11,25 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from functrans._array.access import Access, plan
-from functrans._array.array import (
-    ARRAY,
-    IMAG,
-    REAL,
-    Array,
-    Kind,
-    cell_of,
-    layout_of,
-    region_of,
-    view,
-)
+from functrans._array.array import Array, cell_of, layout_of, region_of, view
 from functrans._array.cell import Cell, PickedCell, note_layout_mattered
 from functrans._array.indexing import select
+from functrans._array.kinds import ARRAY, IMAG, REAL, Kind
 from functrans._array.layout import Layout, shadow
 from functrans._array.operands import value_of
 from functrans._core import pytree
 from functrans._core.dispatch import Tensor, ensure_alive
 from functrans._core.spec import NDArray, Shape, Value
-from functrans._transforms.boundary import Boundary, Exit, entry_layout, is_array, kind_of
+from functrans._transforms.boundary import Boundary
+from functrans._transforms.exit import Exit
+from functrans._transforms.leaves import entry_layout, is_array, kind_of
 
 
 class Constant(NamedTuple):

@@ -4,11 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from functrans._core import pytree
+from functrans._core.callables import Parameters
 from functrans._core.errors import OutputError
 from functrans._core.spec import Value, describe, filled
-from functrans._transforms.boundary import Boundary, Exit
+from functrans._transforms.boundary import Boundary
 from functrans._transforms.derivatives import Argnums, Variables, evaluate, seed_values
 from functrans._transforms.devices import entry_point, is_on_device
+from functrans._transforms.exit import Exit
 from functrans._transforms.tape import GradLevel, GradTensor
 from functrans._transforms.transformed import Transformed, require_function
 
@@ -65,7 +67,9 @@ def _run_grad(*call: Any, argnums: Argnums, has_aux: bool) -> Any:
     return (gradients, value[1]) if has_aux else gradients
 
 
-def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> Callable[..., Any]:
+def grad(
+    f: Callable[Parameters, Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[Parameters, Any]:
     """The gradient of ``f``, which returns a real scalar, by the arguments in ``argnums``.
 
     With ``has_aux``, ``f`` returns ``(loss, aux)`` and the new function ``(gradient, aux)``.
@@ -74,8 +78,8 @@ def grad(f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False) -> 
 
 
 def value_and_grad(
-    f: Callable[..., Any], argnums: Argnums = 0, has_aux: bool = False
-) -> Callable[..., Any]:
+    f: Callable[Parameters, Any], argnums: Argnums = 0, has_aux: bool = False
+) -> Callable[Parameters, tuple[Any, Any]]:
     """Like ``grad``, giving ``(value, gradient)``, or ``((value, aux), gradient)``."""
     return Transformed(_run_value_and_grad, f, {"argnums": argnums, "has_aux": has_aux})
 

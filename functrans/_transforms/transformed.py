@@ -52,7 +52,7 @@ class Transformed:
         takes_first = 0 in (self._options.get("argnums"), self._options.get("in_dims"))
         return takes_first and isinstance(first, owner) and pytree.flatten(first)[1].is_leaf()
 
-    def around(self, key: Any, wrap: Callable[[Any], Any]) -> "Transformed":
+    def _around(self, key: Any, wrap: Callable[[Any], Any]) -> "Transformed":
         """The same transform of ``wrap(function)``. It is made once, so that jit keeps a cache."""
         if key not in self._rewrapped:
             twin = self._rewrapped[key] = type(self)(

@@ -14,15 +14,9 @@ from functrans._core.errors import ArgumentError, OutputError
 from functrans._core.spec import Value
 from functrans._ops.shapes import move_axis
 from functrans._transforms.batching import BatchedTensor, BatchLevel, chunks, join, rows
-from functrans._transforms.boundary import (
-    Boundary,
-    Exit,
-    entry_layout,
-    is_array,
-    is_numeric,
-    kind_of,
-    operand_value,
-)
+from functrans._transforms.boundary import Boundary
+from functrans._transforms.exit import Exit
+from functrans._transforms.leaves import entry_layout, is_array, is_numeric, kind_of, operand_value
 from functrans._transforms.randomness import no_plain_draws
 from functrans._transforms.transformed import Transformed
 

@@ -3,7 +3,7 @@
 Inside one, the arrays that they make can later receive traced values, which a plain ndarray cannot.
 """
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import numpy as _numpy
 
@@ -37,7 +37,7 @@ from functrans.numpy._functional import vectorize  # noqa: F401
 from functrans.numpy._index_tricks import c_, mgrid, ogrid, r_  # noqa: F401
 from functrans.numpy._namespace import mirror as _mirror
 
-if TYPE_CHECKING:
+if _TYPE_CHECKING:
     from numpy import *  # type: ignore[no-redef, assignment]  # noqa: F403
 else:
     __all__, __getattr__ = _mirror(_numpy, globals())

@@ -18,7 +18,7 @@ from functrans._array.registry import IMPLEMENTATIONS, Function
 from functrans._array.views import is_scalar
 from functrans._core.dispatch import example
 from functrans._core.quiet import quietly
-from functrans._transforms.boundary import is_array
+from functrans._transforms.leaves import is_array
 
 _REMEMBERED = 4096
 _layouts: dict[Any, Any] = {}

@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import WEAK, Array, result
+from functrans._array.array import Array, result
 from functrans._array.constants import adopt, map_nested
+from functrans._array.kinds import WEAK
 from functrans._array.operands import as_array, is_constant, require
 from functrans._core.dispatch import Tensor, inside_transform
 from functrans._core.errors import UnsupportedError

@@ -11,7 +11,7 @@ from functrans._array.array import Array, result
 from functrans._array.operands import as_array, value_of
 from functrans._array.registry import implements
 from functrans._core.spec import DType, Value
-from functrans._ops import linalg, shapes
+from functrans._ops import determinants, linalg, shapes
 from functrans.numpy._products import dot, order_of_stack
 
 SlogdetResult = type(np.linalg.slogdet(np.empty((0, 0))))
@@ -66,13 +66,13 @@ def inv(a: Any) -> Any:
 @implements(np.linalg.det)
 def det(a: Any) -> Any:
     a = as_array(a)
-    return per_matrix_result(linalg.det(square(a)), a)
+    return per_matrix_result(determinants.det(square(a)), a)
 
 
 @implements(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
     a = as_array(a)
-    return SlogdetResult(*(per_matrix_result(x, a) for x in linalg.slogdet(square(a))))
+    return SlogdetResult(*(per_matrix_result(x, a) for x in determinants.slogdet(square(a))))
 
 
 @implements(np.linalg.solve)

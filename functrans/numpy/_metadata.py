@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import WEAK, Array, shown
+from functrans._array.array import Array, shown
+from functrans._array.kinds import WEAK
 from functrans._array.operands import as_array, has_array, promotion_type, stand_in
 from functrans._array.registry import IMPLEMENTATIONS, implements
 from functrans.numpy._decisions import decided

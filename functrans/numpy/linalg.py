@@ -1,13 +1,13 @@
 """``numpy.linalg``'s names."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import numpy as _numpy
 
 from functrans.numpy import _decompositions, _linalg, _norms  # noqa: F401
 from functrans.numpy._namespace import mirror as _mirror
 
-if TYPE_CHECKING:
+if _TYPE_CHECKING:
     from numpy.linalg import *  # noqa: F403
 else:
     __all__, __getattr__ = _mirror(_numpy.linalg, globals())

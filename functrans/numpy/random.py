@@ -1,13 +1,13 @@
 """``numpy.random``'s names. They obey ``vmap``'s ``randomness``, and draw afresh in a graph."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import numpy as _numpy
 
 from functrans.numpy._draws import FUNCTIONS as _FUNCTIONS
 from functrans.numpy._namespace import mirror as _mirror
 
-if TYPE_CHECKING:
+if _TYPE_CHECKING:
     from numpy.random import *  # noqa: F403
 else:
     globals().update(_FUNCTIONS)

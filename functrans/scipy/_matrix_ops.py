@@ -13,7 +13,8 @@ import scipy.linalg
 from functrans._core.dispatch import RESULT
 from functrans._core.spec import NDArray, Spec, Value, filled, spec_of
 from functrans._ops.control import opaque
-from functrans._ops.linalg import adjoint, nan_where, per_matrix, slogdet, sum_terms
+from functrans._ops.determinants import slogdet
+from functrans._ops.linalg import adjoint, nan_where, per_matrix, sum_terms
 from functrans._ops.matrices import above, beside, columns, for_each_matrix, rows, stacked_op
 from functrans._ops.pointwise import conj, convert, equal, where
 from functrans._ops.reductions import total

@@ -18,6 +18,8 @@ def __getattr__(name: str) -> _Any:
     return globals().setdefault(name, _traceable(original, __name__) if is_function else original)
 
 
-if not _TYPE_CHECKING:
+if _TYPE_CHECKING:
+    from scipy.linalg import *  # noqa: F403
+else:
     __all__ = [name for name in _scipys.__all__ if vars(_scipys).get(name) in _IMPLEMENTATIONS]
     globals().update({name: __getattr__(name) for name in __all__})

@@ -1,6 +1,7 @@
 """``scipy.special``'s names. Those outside ``__all__`` work on constants only."""
 
-from typing import Any
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
 
 import scipy.special as _special
 
@@ -8,10 +9,8 @@ from functrans._array.registry import IMPLEMENTATIONS as _IMPLEMENTATIONS
 from functrans.numpy._namespace import traceable as _traceable
 from functrans.scipy import _special_functions, _special_integrals, _special_ops  # noqa: F401
 
-__all__ = sorted({name for name in _special.__all__ if getattr(_special, name) in _IMPLEMENTATIONS})
 
-
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> _Any:
     if name.startswith("_") or not hasattr(_special, name):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     original = getattr(_special, name)
@@ -19,4 +18,10 @@ def __getattr__(name: str) -> Any:
     return globals().setdefault(name, _traceable(original, __name__) if is_function else original)
 
 
-globals().update({name: __getattr__(name) for name in __all__})
+if _TYPE_CHECKING:
+    from scipy.special import *  # noqa: F403
+else:
+    __all__ = sorted(
+        {name for name in _special.__all__ if getattr(_special, name) in _IMPLEMENTATIONS}
+    )
+    globals().update({name: __getattr__(name) for name in __all__})

@@ -1,6 +1,7 @@
 """``scipy.stats``'s names. Those outside ``__all__`` work on constants only."""
 
-from typing import Any
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import Any as _Any
 
 import scipy.stats as _stats
 
@@ -10,12 +11,8 @@ from functrans.scipy import _families, _multivariate, _univariate, special  # no
 
 _FAMILIES = _stats.rv_continuous, _stats.rv_discrete, _stats._multivariate.multi_rv_generic
 
-__all__ = sorted(
-    name for name, x in vars(_stats).items() if isinstance(x, _FAMILIES) and x in _IMPLEMENTATIONS
-)
 
-
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> _Any:
     if name.startswith("_") or not hasattr(_stats, name):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     ours = getattr(_stats, name)
@@ -26,4 +23,12 @@ def __getattr__(name: str) -> Any:
     return globals().setdefault(name, ours)
 
 
-globals().update({name: __getattr__(name) for name in __all__})
+if _TYPE_CHECKING:
+    from scipy.stats import *  # noqa: F403
+else:
+    __all__ = sorted(
+        name
+        for name, x in vars(_stats).items()
+        if isinstance(x, _FAMILIES) and x in _IMPLEMENTATIONS
+    )
+    globals().update({name: __getattr__(name) for name in __all__})

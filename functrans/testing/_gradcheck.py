@@ -12,10 +12,10 @@ import numpy as np
 from functrans._core import pytree
 from functrans._core.errors import ArgumentError, GradcheckError, OutputError
 from functrans._core.spec import NDArray
-from functrans._transforms.boundary import is_array, is_numeric
 from functrans._transforms.devices import on_host
 from functrans._transforms.forward import jvp
 from functrans._transforms.functionalize import functionalize
+from functrans._transforms.leaves import is_array, is_numeric
 from functrans._transforms.reverse import vjp
 from functrans._transforms.vmap import vmap
 

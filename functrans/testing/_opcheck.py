@@ -12,9 +12,9 @@ from functrans._core.errors import ArgumentError, GradcheckError, InvariantError
 from functrans._custom.custom_op import CustomOp
 from functrans._debug.mode import debug_mode
 from functrans._graph.graph import make_fx
-from functrans._transforms.boundary import is_array, is_numeric
 from functrans._transforms.devices import on_host
 from functrans._transforms.functionalize import functionalize
+from functrans._transforms.leaves import is_array, is_numeric
 from functrans._transforms.vmap import vmap
 from functrans.testing._gradcheck import gradcheck, gradgradcheck
 
@@ -98,7 +98,7 @@ def opcheck(
         )
     args = on_host(args)
     if order is None:
-        has_rules = not isinstance(op, CustomOp) or op.is_differentiable
+        has_rules = not isinstance(op, CustomOp) or op._is_differentiable
         order = 2 if has_rules and any(map(_can_vary, pytree.leaves(args))) else 0
 
     @functools.wraps(op, updated=())

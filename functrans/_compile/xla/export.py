@@ -14,7 +14,7 @@ from functrans._core.spec import describe
 from functrans._graph.graph import Graph
 from functrans._graph.program import Node, Program
 from functrans._ops.rules import ruled
-from functrans._transforms.boundary import is_numeric
+from functrans._transforms.leaves import is_numeric
 from functrans._transforms.outcome import Constant
 
 

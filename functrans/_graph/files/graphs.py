@@ -14,7 +14,7 @@ from functrans._graph.files.trees import read_static, read_structure, write_stat
 from functrans._graph.graph import Graph, Trace
 from functrans._graph.program import Program
 from functrans._graph.verifier import verify
-from functrans._transforms.boundary import is_numeric
+from functrans._transforms.leaves import is_numeric
 from functrans._transforms.outcome import Constant
 
 _OVERLAP = ("argument", "other", "same_storage", "distance", "strides", "other_strides")

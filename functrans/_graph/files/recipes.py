@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from functrans._array.access import Access, position
-from functrans._array.array import ARRAY, IMAG, REAL, SCALAR, WEAK
+from functrans._array.kinds import ARRAY, IMAG, REAL, SCALAR, WEAK
 from functrans._array.layout import Layout
 from functrans._core.spec import Shape, Value, filled, spec_of
 from functrans._graph.files import fields
