@@ -18,6 +18,12 @@ lint: .venv/lint.installed
 docs: .venv/docs.installed
 	$(BIN)/mkdocs build
 
+notebooks: .venv/notebooks.installed
+	$(BIN)/jupyter execute notebooks/*.ipynb
+
+test-install:
+	$(PYTHON) tests/install/check.py
+
 test-long: test-debug fuzz
 	FUNCTRANS_JAX_ALL=1 $(BIN)/python -m pytest -q -n auto tests/xla tests/ops/test_against_jax.py
 

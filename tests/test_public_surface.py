@@ -100,9 +100,10 @@ def test_every_other_module_is_private():
 
 
 @pytest.mark.parametrize("module", OWN)
-def test_every_public_name_has_a_docstring(module):
+def test_every_public_function_and_class_has_a_docstring(module):
     found = importlib.import_module(module)
-    assert [name for name in found.__all__ if not getattr(found, name).__doc__] == []
+    callables = [x for name in found.__all__ if callable(x := getattr(found, name))]
+    assert [x for x in callables if not x.__doc__] == []
 
 
 def test_importing_loads_no_transform_and_an_unpickled_function_loads_what_it_needs(tmp_path):

@@ -1,6 +1,5 @@
-"""The code in the README, the docs and the notebooks runs, and its assertions hold."""
+"""The code in the README and the docs runs, and its assertions hold."""
 
-import json
 import re
 import runpy
 from pathlib import Path
@@ -11,14 +10,12 @@ ROOT = Path(__file__).parents[2]
 
 
 def code_in(page):
-    text = page.read_text(encoding="utf-8")
-    if page.suffix == ".md":
-        return "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
-    cells = json.loads(text)["cells"]
-    return "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    return "\n".join(
+        re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL)
+    )
 
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *ROOT.glob("notebooks/*.ipynb")]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 @pytest.mark.parametrize(
