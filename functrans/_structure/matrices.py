@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
+from functrans._array.operands import is_device_array
 from functrans._core import pytree
 from functrans._core.dispatch import inside_transform
 from functrans._core.errors import UnsupportedError
@@ -106,7 +107,7 @@ class TracedSparse:
 
 
 def _unflatten(pattern: Pattern, children: Any) -> Any:
-    data, marker = children
+    data, marker = (np.array(x) if is_device_array(x) else x for x in children)
     if type(data) is not np.ndarray or type(marker) is not np.ndarray or inside_transform():
         return TracedSparse(pattern, data, marker)
     if data.ndim == 1:

@@ -74,8 +74,8 @@ def hvp(f: Callable[..., Any], primals: Any, tangents: Any) -> Any:
     """
     if type(primals) not in (tuple, list):
         primals, tangents = (primals,), (tangents,)
-    if not primals:
-        raise ArgumentError("hvp was given no primals.", "Write hvp(f, (x,), (v,)).")
+    if not primals or type(tangents) not in (tuple, list):
+        raise ArgumentError("hvp needs one tangent for each primal.", "Write hvp(f, (x,), (v,)).")
     argnums = tuple(range(len(primals))) if len(primals) > 1 else 0
     return jvp(grad(f, argnums), primals, tangents)[1]
 

@@ -10,11 +10,13 @@ import functrans.numpy as np
 from functrans._core import pytree
 from functrans._core.errors import ArgumentError
 from functrans._core.spec import DType, Shape
+from functrans._transforms.devices import entry_point
 from functrans._transforms.leaves import is_array, is_numeric
 
 _Form = tuple[Shape, DType | None, bool]  # a leaf's shape, dtype to restore, and being an array
 
 
+@entry_point
 def _unravel(structure: pytree.TreeDef, forms: list[_Form], vector: Any) -> Any:
     vector = np.asarray(vector)
     ends = list(itertools.accumulate((math.prod(form[0]) for form in forms), initial=0))
@@ -35,6 +37,7 @@ def _unravel(structure: pytree.TreeDef, forms: list[_Form], vector: Any) -> Any:
     return structure.unflatten(leaves)
 
 
+@entry_point
 def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
     """All the numbers in a pytree as one new vector, and a function that takes such a vector back.
 

@@ -63,10 +63,18 @@ def _root_tangent(
     return unravel(solve(jacobian(vector, root, primals[0]), -drift))
 
 
+def _as_part_of_root(leaf: Any) -> Any:
+    if not is_numeric(leaf) or np.iscomplexobj(leaf):
+        raise OutputError(
+            f"the solver of custom_root returned a {type(leaf).__name__} that is not real numbers.",
+            "Return the root alone, such as result.x, and a complex one as two real parts.",
+        )
+    # In new memory, as a solver may return its argument, and never as integers.
+    return np.array(1.0 * leaf) if is_array(leaf) else 1.0 * leaf
+
+
 def _solve(solve: Any, params: Any, captured: Any) -> Any:
-    """A solver may return one of its arguments, as when the first guess is right."""
-    root = solve(*params[0], **params[1])
-    return pytree.map_leaves(lambda x: x.copy(order="K") if is_array(x) else x, root)
+    return pytree.map_leaves(_as_part_of_root, solve(*params[0], **params[1]))
 
 
 def _as_op(residual: Any, solve: Any, sparse: bool) -> Callable[..., Any]:

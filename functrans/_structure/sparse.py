@@ -30,7 +30,7 @@ from functrans._structure.matrices import Pattern, TracedSparse
 from functrans._structure.sparsity import pattern_of
 from functrans._structure.staging import Staged, is_reversible
 from functrans._transforms.batching import BatchedTensor, BatchLevel, join
-from functrans._transforms.derivatives import Argnums
+from functrans._transforms.derivatives import Argnums, Evaluation
 from functrans._transforms.exit import Exit
 from functrans._transforms.jacobians import Basis, require_real_inputs, require_room
 from functrans._transforms.reverse import grad
@@ -120,6 +120,14 @@ def _given(sparsity: Pattern, shape: tuple[int, int]) -> Any:
     return sparsity.holding(np.ones(len(sparsity.indices), bool))
 
 
+def _is_vector_of_scalars(call: Evaluation) -> bool:
+    """Whether the result is like ``[dx, dy]``, which SciPy's solvers take for one vector."""
+    is_flat = call.structure.type in (list, tuple) and all(
+        x.is_leaf() for x in call.structure.children()
+    )
+    return is_flat and not any(x.shape for x in call.values)
+
+
 def _differentiate(
     name: str,
     function: Any,
@@ -146,10 +154,13 @@ def _differentiate(
         part = numbered[down.start : down.stop, across.start : across.stop]
         return TracedSparse(Pattern(part), leave(entries(part.data)))
 
-    jacobian = call.structure.unflatten(
-        staged.variables.unflatten([block(down, across) for across in columns.spans])
-        for down in rows.spans
-    )
+    def blocks(down: range) -> Any:
+        return staged.variables.unflatten([block(down, across) for across in columns.spans])
+
+    if name == "sparse_jacobian" and _is_vector_of_scalars(call):
+        jacobian = blocks(range(rows.size))
+    else:
+        jacobian = call.structure.unflatten(map(blocks, rows.spans))
     aux = call.finish(leave)
     return (jacobian, aux) if has_aux else jacobian
 

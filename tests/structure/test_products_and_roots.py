@@ -144,6 +144,10 @@ def test_a_root_and_its_parameters_may_be_pytrees():
 def test_what_a_root_refuses():
     with pytest.raises(ft.OutputError, match="2 elements, but the root has 1"):
         ft.grad(ft.custom_root(lambda x, p: np.stack([x, p]), abs))(1.0)
+    with pytest.raises(ft.OutputError, match=r"OptimizeResult(.|\n)*result\.x"):
+        ft.grad(ft.custom_root(np.subtract, lambda p: scipy.optimize.root(lambda x: x - p, 0.0)))(
+            1.0
+        )
     for sparse in False, True:
         with pytest.raises(onp.linalg.LinAlgError):
             ft.grad(ft.custom_root(lambda x, p: x**2 - p, onp.sqrt, sparse=sparse))(0.0)
@@ -221,3 +225,17 @@ def test_root(method):
         ft.value_and_jacobian(bratu), onp.zeros(7), rand(7), method, jac=True
     )
     close(bratu(found.x, rand(7)), onp.zeros(7), 1e-8)
+
+
+def test_device_arrays_give_device_arrays_but_for_a_sparse_matrix():
+    jax = pytest.importorskip("jax")
+    x = jax.numpy.arange(1.0, 4.0)
+    vector, unravel = ft.tree.ravel([x, 2 * x])
+    for got, want in (
+        (vector[3:], 2 * x),
+        (unravel(vector)[0], x),
+        (ft.laplacian(np.square)(x), 2 + 0 * x),
+    ):
+        assert isinstance(got, jax.Array)
+        assert got.tolist() == want.tolist()
+    assert ft.sparse_jacobian(np.square)(x).diagonal().tolist() == [2, 4, 6]

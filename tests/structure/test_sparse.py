@@ -190,6 +190,11 @@ def test_its_entries_can_be_computed_with_and_differentiated(outer):
         outer(lambda x: np.linalg.det(jacobian(x)))(x)
 
 
+def test_a_list_of_scalars_is_one_vector():
+    found = ft.sparse_jacobian(lambda t, y: [y[1] - 50 * y[0], t * y[1]], 1)(2.0, rand(2))
+    assert found.toarray().tolist() == [[-50, 1], [0, 2]]
+
+
 def test_a_stiff_reaction_diffusion_system_through_solve_ivp():
     n = 100
 
