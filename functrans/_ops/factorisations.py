@@ -11,7 +11,7 @@ import numpy as np
 
 from functrans._core.dispatch import RESULT, Op
 from functrans._core.spec import DType, NDArray, Spec, Value, filled, spec_of
-from functrans._ops.linalg import adjoint, as_column, nan_where, per_matrix, sum_terms
+from functrans._ops.linalg import adjoint, always, as_column, nan_where, per_matrix, sum_terms
 from functrans._ops.matrices import (
     above,
     beside,
@@ -122,7 +122,7 @@ cholesky = stacked_op(
     jvp=_cholesky_jvp,
     vjp=_cholesky_vjp,
     saves=lambda wanted: (RESULT,),
-    raises=lambda a: True,
+    raises=always,
 )
 
 

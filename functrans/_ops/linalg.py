@@ -53,7 +53,8 @@ def sum_terms(*terms: Value | None) -> Value | None:
     return functools.reduce(operator.add, present) if present else None
 
 
-def _always(*operands: Value, **params: Any) -> bool:
+def always(*operands: Value, **params: Any) -> bool:
+    """The ``raises`` rule of an op that any operands may make raise."""
     return True
 
 
@@ -159,7 +160,7 @@ def _inverse_or_nan_kernel(a: NDArray) -> NDArray:
         return np.where(singular, np.nan, np.linalg.inv(stand_in))
 
 
-inv = _inverse_op("inv", np.linalg.inv, raises=_always)
+inv = _inverse_op("inv", np.linalg.inv, raises=always)
 inverse_or_nan = _inverse_op("inverse_or_nan", _inverse_or_nan_kernel)
 
 
@@ -202,5 +203,5 @@ solve: Op = Op(
     jvp=_solve_jvp,
     vjp=_solve_vjp,
     saves=lambda wanted: (0, RESULT),
-    raises=_always,
+    raises=always,
 )

@@ -11,7 +11,7 @@ import numpy as np
 
 from functrans._core.dispatch import RESULT
 from functrans._core.spec import NDArray, Spec, Value
-from functrans._ops.linalg import adjoint, as_column, as_row, per_matrix
+from functrans._ops.linalg import adjoint, always, as_column, as_row, per_matrix
 from functrans._ops.matrices import stacked_op
 from functrans._ops.pointwise import convert, equal, where
 from functrans._ops.shapes import swap_last
@@ -89,5 +89,5 @@ pinv = stacked_op(
     vjp=_vjp,
     saves=lambda wanted: (0, RESULT),
     multiple=True,
-    raises=lambda *operands, **params: True,
+    raises=always,
 )

@@ -16,6 +16,7 @@ from functrans._core.spec import DType, NDArray, Spec, Value, spec_of
 from functrans._ops.factorisations import pull_completed, push_completed
 from functrans._ops.linalg import (
     adjoint,
+    always,
     as_column,
     as_row,
     nan_where,
@@ -61,10 +62,6 @@ def _over_gaps(change: Value, values: Value) -> Value:
 
 def _values_spec(a: Value, **params: Any) -> Spec:
     return Spec((*a.shape[:-2], min(a.shape[-2:])), real_dtype(a.dtype))
-
-
-def _always(a: Value, **params: Any) -> bool:
-    return True
 
 
 def _lost(pivots: Value) -> Value:
@@ -150,7 +147,7 @@ eigh = stacked_op(
     vjp=_eigh_vjp,
     saves=lambda wanted: (RESULT,),
     multiple=True,
-    raises=_always,
+    raises=always,
 )
 
 
@@ -168,7 +165,7 @@ eigvalsh = stacked_op(
         (cotangent, None), wanted, eigh(a, lower=lower), a, lower
     ),
     saves=lambda wanted: (0,),
-    raises=_always,
+    raises=always,
 )
 
 
@@ -211,7 +208,7 @@ eig = stacked_op(
     vjp=_eig_vjp,
     saves=lambda wanted: (RESULT,),
     multiple=True,
-    raises=_always,
+    raises=always,
 )
 
 
@@ -283,7 +280,7 @@ svd = stacked_op(
     vjp=_svd_vjp,
     saves=lambda wanted: (RESULT,),
     multiple=True,
-    raises=_always,
+    raises=always,
 )
 
 
@@ -301,5 +298,5 @@ svdvals = stacked_op(
         (None, cotangent, None), wanted, svd(a, full_matrices=False), a, False
     ),
     saves=lambda wanted: (0,),
-    raises=_always,
+    raises=always,
 )

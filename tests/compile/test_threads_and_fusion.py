@@ -114,6 +114,17 @@ def test_results_reuse_the_memory_of_operands_that_are_done_with():
     close(ft.jit(f)(x, weights), f(x, weights))
 
 
+def test_sliding_windows_are_read_without_a_table_of_indices():
+    def f(image, taps):
+        windows = np.lib.stride_tricks.sliding_window_view(image * 1.0, (3, 3))
+        return np.einsum("ijab,ab->ij", windows, taps), image[onp.array([4, 2, 0])]
+
+    args = rand(60, 50), rand(3, 3)
+    assert count(f, "constants", *args) < 100
+    for got, want in zip(ft.jit(f)(*args), f(*args), strict=True):
+        close(got, want)
+
+
 def test_forces_between_pairs_store_no_array_of_pairs():
     def energy(r):
         squares = np.sum((r[:, None] - r) ** 2, -1) + 1

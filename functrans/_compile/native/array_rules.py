@@ -83,6 +83,16 @@ def _constant_offsets(axes: Layout, indices: Sequence[Any]) -> Any:
     return offsets.astype(np.int32) if len(axes.span) < 2**31 else offsets
 
 
+def _as_layout(offsets: Any) -> Layout | None:
+    """The layout that has these addresses, if they are evenly spaced along each axis."""
+    if not offsets.size:
+        return None
+    first = int(offsets.flat[0])
+    nexts = (offsets.take(1 % n, axis).flat[0] for axis, n in enumerate(offsets.shape))
+    layout = Layout(first, offsets.shape, tuple(int(x) - first for x in nexts))
+    return layout if (layout.addresses() == offsets).all() else None
+
+
 def _place(values: Values, node: Node, whole: Region, indices: Sequence[Any]) -> Expr:
     """A load of what a memory op addresses. It first requires every index to be in bounds."""
     layout = sliced(whole.layout, node.params["key"])
@@ -98,6 +108,9 @@ def _place(values: Values, node: Node, whole: Region, indices: Sequence[Any]) ->
 
     start = whole.at(Layout(layout.offset, shape, (0,) * len(lead) + rest.strides))
     if (offsets := _constant_offsets(layout.select(axes), indices)) is not None:
+        if node.op.name == "take" and (even := _as_layout(offsets)):  # as sliding windows are
+            strides = even.strides + rest.strides
+            return load(whole.at(Layout(layout.offset + even.offset, shape, strides)))
         return load(start, pointwise.convert(load(spread(values.region(offsets))), INDEX))
     terms = []
     for axis, index in zip(axes, indices, strict=True):

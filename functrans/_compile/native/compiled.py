@@ -11,8 +11,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from functrans._compile.native.driver import JUMP_UNLESS, LEAVE_FOR_KERNEL, driver
-from functrans._compile.native.fusion import Fusible, fuse, overwrite_dying_operands
+from functrans._compile.native.fusion import fuse
 from functrans._compile.native.kernels import Kernel, kernel_of
+from functrans._compile.native.liveness import buffer_uses, overwrite_dying_operands
 from functrans._compile.native.loops import routines
 from functrans._compile.native.lowering import Lowering, lower
 from functrans._compile.native.machine import machine_code
@@ -54,36 +55,8 @@ def _lower(program: Program) -> tuple[Lowering, Schedule]:
 def _prepare(lowering: Lowering, schedule: Schedule) -> list[Prepared]:
     steps = schedule.with_routines(lowering.values.constants)
     fused = fuse([kernel_of(step) if type(step) is Loop else step for step in steps])
-    uses = _buffer_uses(fused)
-    last_use = {buffer: time for time, buffers in enumerate(uses) for buffer in buffers}
-    seen: set[Buffer] = set()
-    for time, (step, buffers) in enumerate(zip(fused, uses, strict=True)):
-        if isinstance(step, Kernel):
-            dying = {buffer for buffer in buffers if last_use[buffer] == time}
-            overwrite_dying_operands(step, set(buffers) - seen, dying)
-        seen.update(buffers)
+    overwrite_dying_operands(fused)
     return [x for step in fused for x in (routines(step) if isinstance(step, Kernel) else [step])]
-
-
-def _buffer_uses(steps: Sequence[Fusible]) -> list[list[Buffer]]:
-    """What each step needs. A jump back needs all that its loop reads from before the loop."""
-    uses: list[list[Buffer]] = []
-    labels, first_use = dict[object, int](), dict[Buffer, int]()
-    for time, step in enumerate(steps):
-        if isinstance(step, Label):
-            labels[step.name], buffers = time, []
-        elif isinstance(step, Jump):
-            top = labels.get(step.label, time)
-            buffers = [
-                step.unless.buffer,
-                *{b for used in uses[top:] for b in used if first_use[b] < top},
-            ]
-        else:
-            buffers = step.buffers
-        for buffer in buffers:
-            first_use.setdefault(buffer, time)
-        uses.append(buffers)
-    return uses
 
 
 def _routine(step: Routine | Fallback | Jump) -> Routine:
@@ -102,7 +75,7 @@ class NativeProgram:
     def __init__(self, program: Program) -> None:
         lowering, schedule = _lower(program)
         steps = _prepare(lowering, schedule)
-        self._arena_size = plan_arena(_buffer_uses(steps))
+        self._arena_size = plan_arena(buffer_uses(steps))
         self._arenas: list[NDArray] = []  # a call takes one for itself, so calls may overlap
         self._constants = lowering.values.constants.array()
         self._outputs = [(x.shape, x.dtype) for x in program.outputs]

@@ -4,9 +4,9 @@ Expressions are fused as they are lowered, but only while each has one use. This
 a value with several uses, reductions of one array, and the arrays that live only between those.
 """
 
-import collections
 import math
 from collections.abc import Sequence
+from typing import TypeGuard
 
 from functrans._compile.native.expressions import LOAD
 from functrans._compile.native.kernels import (
@@ -44,10 +44,6 @@ class _Entry:
         )
 
 
-def _gathered(kernel: Kernel) -> set[Buffer]:
-    return {kernel.regions[x.payload].buffer for x in kernel.code if x.text is LOAD and x.operands}
-
-
 def _are_apart(a: Region, b: Region) -> bool:
     unit = math.gcd(*a.layout.strides, *b.layout.strides)  # unrolling leaves interleaved regions
     return not a.may_overlap(b) or (unit > 1 and (a.layout.offset - b.layout.offset) % unit != 0)
@@ -55,7 +51,7 @@ def _are_apart(a: Region, b: Region) -> bool:
 
 def _writes_in_step(writer: Kernel, other: Kernel) -> bool:
     """Whether the other kernel touches what this one writes only at the index that writes it."""
-    if not _gathered(other).isdisjoint(writer.written):
+    if not other.gathered.isdisjoint(writer.written):
         return False
     for effect in writer.effects:
         target = writer.regions[effect.place or 0]
@@ -93,7 +89,8 @@ def _join(first: Kernel, second: Kernel) -> Kernel | None:
     return joined(first, second) if is_safe else None
 
 
-def _is_free(step: Fusible) -> bool:
+def is_free(step: Fusible) -> TypeGuard[Kernel]:
+    """Whether it is a kernel whose indices can go in any order, and which stops nothing."""
     return isinstance(step, Kernel) and not step.status and not step.scatters
 
 
@@ -104,7 +101,7 @@ def _moves_down(early: _Entry, between: Sequence[_Entry]) -> bool:
 
 def _moves_up(late: _Entry, between: Sequence[_Entry]) -> bool:
     assert isinstance(late.step, Kernel)
-    if _gathered(late.step):  # it must stay behind the check of its indices
+    if late.step.gathered:  # it must stay behind the check of its indices
         return False
     is_light = not any(map(is_large_scratch, late.written))
     return late.commutes_with(between) and (is_light or _all_loops(between))
@@ -120,9 +117,8 @@ def _absorb(entries: list[_Entry], at: int) -> int | None:
     late = entries[at]
     for position in reversed(range(max(at - _REACH, 0), at)):
         early, between = entries[position], entries[position + 1 : at]
-        if early.touched.isdisjoint(late.touched) or not _is_free(early.step):
+        if early.touched.isdisjoint(late.touched) or not is_free(early.step):
             continue
-        assert isinstance(early.step, Kernel)
         assert isinstance(late.step, Kernel)
         sinks = _moves_down(early, between)
         if (sinks or _moves_up(late, between)) and (both := _join(early.step, late.step)):
@@ -134,7 +130,7 @@ def _absorb(entries: list[_Entry], at: int) -> int | None:
 
 
 def _without_dead_stores(steps: list[Fusible]) -> list[Fusible]:
-    read: collections.Counter[Buffer] = collections.Counter()
+    read: set[Buffer] = set()
     for step in steps:
         if isinstance(step, Kernel):
             read.update(step.regions[x.payload].buffer for x in step.code if x.text is LOAD)
@@ -152,30 +148,6 @@ def _without_dead_stores(steps: list[Fusible]) -> list[Fusible]:
     return kept
 
 
-def overwrite_dying_operands(kernel: Kernel, born: set[Buffer], dying: set[Buffer]) -> None:
-    """Have results take the place of operands that are read in step with them, and never again."""
-    if not _is_free(kernel):
-        return
-    uses = collections.Counter(kernel.buffers)
-    spare = dying - born - _gathered(kernel) - set(kernel.written)
-    donors = [x for x in kernel.regions if x.buffer in spare and uses[x.buffer] == 1]
-    for effect in kernel.effects:
-        target = kernel.regions[effect.place or 0]
-        if target.buffer in born and uses[target.buffer] == 1 and not effect.reduction:
-            for donor in donors:
-                sizes = {
-                    (x.buffer.nbytes, x.buffer.array, x.dtype.itemsize) for x in (donor, target)
-                }
-                if (
-                    donor.layout == target.layout
-                    and len(sizes) == 1
-                    and donor.buffer.array == ARENA
-                ):
-                    target.buffer.takes_over = donor.buffer
-                    donors.remove(donor)
-                    break
-
-
 def fuse(steps: Sequence[Fusible]) -> list[Fusible]:
     fused: list[Fusible] = []
     entries: list[_Entry] = []
@@ -185,7 +157,7 @@ def fuse(steps: Sequence[Fusible]) -> list[Fusible]:
             entries = []
             continue
         entries.append(_Entry(step))
-        at = len(entries) - 1 if _is_free(step) else None
+        at = len(entries) - 1 if is_free(step) else None
         while at is not None:
             at = _absorb(entries, at)
     return _without_dead_stores([*fused, *(entry.step for entry in entries)])

@@ -64,6 +64,11 @@ class Kernel(NamedTuple):
     def written(self) -> list[Buffer]:
         return [self.regions[x.place].buffer for x in self.effects if x.place is not None]
 
+    @property
+    def gathered(self) -> set[Buffer]:
+        """The buffers that it reads at computed places."""
+        return {self.regions[x.payload].buffer for x in self.code if x.text is LOAD and x.operands}
+
     def over(self, shape: Shape, strides: Iterable[Shape]) -> "Kernel":
         """The kernel with other axes, and these strides for each region."""
         regions = [

@@ -44,10 +44,12 @@ def _c_function(name: str) -> str:
 
 
 class _Writer(Function):
-    state: int
+    def __init__(self, state: int, *signature: str) -> None:
+        super().__init__(*signature)
+        self._state = state
 
     def at(self, line: int | str, field: int = 0) -> str:
-        return self.moved(_pointer(self.state + 8 * field), line, _LINE)
+        return self.moved(_pointer(self._state + 8 * field), line, _LINE)
 
     def read(self, place: str) -> str:
         return self(f"load atomic i64, ptr {place} seq_cst, align 8")
@@ -74,8 +76,7 @@ class _Writer(Function):
 
 def _share_text(state: int) -> str:
     """Its words are a routine's address, the number of pieces, and that routine's words."""
-    f = _Writer()
-    f.state = state
+    f = _Writer(state)
     job = ["", f("load ptr, ptr %words"), "%arrays", f.moved("%words", 2, 8), f.word(1)]
     is_ours = f.compare("eq", f.update("xchg", f.at(_BUSY), 1), 0)
     with f.when(f(f"xor i1 {is_ours}, 1")), f.count(job[_PIECES]) as piece:
@@ -101,8 +102,7 @@ def _share_text(state: int) -> str:
 
 
 def _worker_text(state: int) -> str:
-    f = _Writer(f"void {NAME}(i64 %thread)")
-    f.state = state
+    f = _Writer(state, f"void {NAME}(i64 %thread)")
     bed, last, idle = f.add(_BEDS, "%thread"), f.variable("i64", 0), f.variable("i64", 0)
     with f.repeat():
         number = f.read(f.at(_JOB))
