@@ -90,7 +90,9 @@ def _lengths_and_axes(x: Value, s: Any, axes: Any) -> list[tuple[Any, int]]:
     if axes is None:
         axes = range(-(x.ndim if s is None else len(s)), 0)
     if s is None:
-        return [(None, axis) for axis in axes]
+        # A repeated axis keeps the input's length, though `rfft` may have halved it by then.
+        axes = list(axes)
+        return [(x.shape[axis], axis) for axis in axes[:-1]] + [(None, axis) for axis in axes[-1:]]
     if len(s) != len(axes):
         raise ValueError("Shape and axes have different lengths.")
     return [(x.shape[axis] if n == -1 else n, axis) for n, axis in zip(s, axes, strict=True)]

@@ -35,6 +35,7 @@ def _several_axes():
         ("x, (2, 5), (0, 0)", floats(3)),
     ):
         yield Sample(_calls(every, arguments), x, brief=True)
+    yield Sample("np.fft.rfftn(x, axes=(0, 0))", floats(4, 2), brief=True)
     yield Sample("np.fft.rfftn(x, out=y)", floats(2, 4), complexes(2, 3), brief=True)
 
 
