@@ -127,15 +127,7 @@ class Reparameterised:
         if is_constant(p):
             chosen = self._draw("choice", count, size, replace, p)
         elif replace:  # as NumPy does it
-            cumulative = np.cumsum(_as_double(p))
-            require(
-                np.all(_as_double(p) >= 0) & (abs(cumulative[-1] - 1) < 1e-7),
-                ValueError,
-                "p is no distribution",
-            )
-            chosen = np.searchsorted(
-                cumulative / cumulative[-1], self._draw("random", size), "right"
-            )
+            chosen = np.searchsorted(_cumulative(p, count), self._draw("random", size), "right")
         else:
             raise _untraceable("choice without replacement")
         return as_array(a)[chosen] if np.ndim(a) else chosen
@@ -143,6 +135,18 @@ class Reparameterised:
 
 def _as_double(x: Any) -> Any:
     return as_array(x).astype(float)[()]
+
+
+def _cumulative(p: Any, count: int) -> Any:
+    """The running totals of ``choice``'s probabilities, which end at exactly 1."""
+    if (p := _as_double(p)).shape != (count,):
+        raise ValueError(
+            f"`p` must hold one probability for each of the {count} items, not shape {p.shape}"
+        )
+    totals = np.cumsum(p)
+    is_valid = np.all(p >= 0) & (abs(totals[-1] - 1) < 1e-7)
+    require(is_valid, ValueError, "the probabilities `p` must be non-negative and sum to 1")
+    return totals / totals[-1]
 
 
 def _untraceable(name: str) -> UnsupportedError:
