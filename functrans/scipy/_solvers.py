@@ -106,6 +106,8 @@ def cho_solve(
     c_and_lower: Any, b: Any, overwrite_b: bool = False, check_finite: bool = True
 ) -> Any:
     factor, lower = c_and_lower
+    if np.ndim(lower):  # `cho_factor` repeats it for a stack, and SciPy reads only the first
+        lower = np.ravel(lower)[0]
     factor, b = operands(factor, b, check_finite=check_finite)
     require_square(factor)
     return solved(lambda b: _solve_factored(factor if lower else adjoint(factor), b), factor, b)

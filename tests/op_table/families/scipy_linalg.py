@@ -34,6 +34,8 @@ def solvers():
     yield call("la.solve_triangular(x, y)", REAL, floats(2), raises=ValueError)
     yield call("la.cho_solve(la.cho_factor(x), y)", COMPLEX, SIDES)
     yield call("la.cho_solve((la.cholesky(x, True), True), y)", REAL, VECTOR, brief=True)
+    code = "[la.cho_solve(la.cho_factor(x, lower), y) for lower in (False, True)]"
+    yield call(code, graded(2, 3, 3), floats(2, 3, 1), brief=True)
     yield call("la.cho_factor(x, True)[0], la.cholesky(x)", graded(2, 3, 3), brief=True)
     yield call("la.cholesky(-x)", REAL, raises=LinAlgError)
     code = "[la.lu_solve(la.lu_factor(x), y, trans) for trans in range(3)]"
