@@ -7,35 +7,44 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import numpy as _numpy
 
+# Importing each of these registers its functions.
 from functrans.numpy import (  # noqa: F401
     _creation,
     _einsum,
     _emath,
     _flat,
     _functional,
+    _histograms,
     _index_tricks,
+    _interpolation,
+    _joining,
     _mathematics,
     _metadata,
     _methods,
+    _nan_reductions,
     _padding,
     _polynomials,
     _products,
+    _quantiles,
     _ranges,
     _rearranging,
     _reductions,
     _selection,
+    _sets,
     _shapes,
+    _signals,
     _sorting,
     _statistics,
     _stride_tricks,
+    _taking,
     fft,
     lib,
     linalg,
     random,
 )
 from functrans.numpy._functional import vectorize  # noqa: F401
-from functrans.numpy._index_tricks import c_, mgrid, ogrid, r_  # noqa: F401
 from functrans.numpy._namespace import mirror as _mirror
+from functrans.numpy._subscripts import c_, mgrid, ogrid, r_  # noqa: F401
 
 if _TYPE_CHECKING:
     from numpy import *  # type: ignore[no-redef, assignment]  # noqa: F403

@@ -12,7 +12,6 @@ from functrans._array.operands import NUMBERS, as_array, value_of
 from functrans._array.registry import implements
 from functrans._array.ufuncs import deliver
 from functrans._ops import entire
-from functrans.numpy import _signals  # noqa: F401
 from functrans.numpy._composition import composed
 from functrans.numpy._decisions import holds
 

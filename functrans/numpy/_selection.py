@@ -1,9 +1,8 @@
-"""Functions that choose, find, bound and difference elements."""
+"""Functions that choose, find, bound and overwrite elements."""
 
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from functrans._array import views
 from functrans._array.array import Array, new_array, result
@@ -131,35 +130,3 @@ def fill(array: Array, value: Any) -> None:
     if np.ndim(value):
         raise ValueError("setting an array element with a sequence.")
     array[...] = value
-
-
-@implements(np.diff)
-def diff(
-    a: Any, n: int = 1, axis: int = -1, prepend: Any = NO_VALUE, append: Any = NO_VALUE
-) -> Any:
-    if n == 0:
-        return a
-    if n < 0:
-        raise ValueError(f"order must be non-negative but got {n}")
-    array: Any = as_array(a)
-    if not array.ndim:
-        raise ValueError("diff requires input that is at least one dimensional")
-    axis = normalize_axis_index(axis, array.ndim)
-    edge = (*array.shape[:axis], 1, *array.shape[axis + 1 :])
-    parts = [as_array(x) for x in (prepend, array, append) if x is not NO_VALUE]
-    if len(parts) > 1:
-        array = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
-    difference = np.not_equal if array.dtype.kind == "b" else np.subtract
-    later, earlier = shapes.along(axis, slice(1, None)), shapes.along(axis, slice(-1))
-    for _ in range(n):
-        array = difference(array[later], array[earlier])
-    return array
-
-
-@composed(np.ediff1d)
-def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
-    flat = np.ravel(as_array(ary))
-    parts = [as_array(x) for x in (to_begin, flat[1:] - flat[:-1], to_end) if x is not None]
-    if not all(np.can_cast(part.dtype, flat.dtype, "same_kind") for part in parts):
-        raise TypeError("`to_begin` and `to_end` must cast to `ary` under the `same_kind` rule.")
-    return np.concatenate([np.ravel(part.astype(flat.dtype)) for part in parts])

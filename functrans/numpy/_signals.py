@@ -1,4 +1,4 @@
-"""Functions of samples along an axis: slopes, areas, phases and convolutions."""
+"""Functions of samples along an axis: differences, slopes, areas, phases and convolutions."""
 
 import math
 from typing import Any
@@ -9,6 +9,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from functrans._array.array import Array
 from functrans._array.operands import NUMBERS, as_array, is_constant, promote, value_of
 from functrans._array.registry import implements
+from functrans._array.ufunc_methods import NO_VALUE
 from functrans._ops import convolution
 from functrans._ops.memory import flip
 from functrans._ops.pointwise import conj
@@ -29,6 +30,38 @@ def _steps(x: Any, axis: int = -1) -> Any:
         raise ValueError("differences need input that is at least one dimensional")
     earlier, later = _neighbours(x, axis)
     return later - earlier
+
+
+@implements(np.diff)
+def diff(
+    a: Any, n: int = 1, axis: int = -1, prepend: Any = NO_VALUE, append: Any = NO_VALUE
+) -> Any:
+    if n == 0:
+        return a
+    if n < 0:
+        raise ValueError(f"order must be non-negative but got {n}")
+    array: Any = as_array(a)
+    if not array.ndim:
+        raise ValueError("diff requires input that is at least one dimensional")
+    axis = normalize_axis_index(axis, array.ndim)
+    edge = (*array.shape[:axis], 1, *array.shape[axis + 1 :])
+    parts = [as_array(x) for x in (prepend, array, append) if x is not NO_VALUE]
+    if len(parts) > 1:
+        array = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
+    difference = np.not_equal if array.dtype.kind == "b" else np.subtract
+    for _ in range(n):
+        earlier, later = _neighbours(array, axis)
+        array = difference(later, earlier)
+    return array
+
+
+@composed(np.ediff1d)
+def ediff1d(ary: Any, to_end: Any = None, to_begin: Any = None) -> Any:
+    flat = np.ravel(as_array(ary))
+    parts = [as_array(x) for x in (to_begin, flat[1:] - flat[:-1], to_end) if x is not None]
+    if not all(np.can_cast(part.dtype, flat.dtype, "same_kind") for part in parts):
+        raise TypeError("`to_begin` and `to_end` must cast to `ary` under the `same_kind` rule.")
+    return np.concatenate([np.ravel(part.astype(flat.dtype)) for part in parts])
 
 
 def _spacing(given: Any, length: int) -> Any:

@@ -16,7 +16,6 @@ from functrans._array.operands import as_array, require, value_of
 from functrans._core.dispatch import Op
 from functrans._core.spec import Value
 from functrans._ops import ordering, reductions, shapes
-from functrans.numpy import _interpolation, _sets  # noqa: F401
 from functrans.numpy._composition import composed
 from functrans.numpy._taking import take_along_axis
 

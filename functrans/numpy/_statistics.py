@@ -10,7 +10,6 @@ from functrans._array.array import Array
 from functrans._array.operands import as_array, require, value_of
 from functrans._array.ufunc_methods import NO_VALUE
 from functrans._ops.control import opaque
-from functrans.numpy import _histograms, _nan_reductions  # noqa: F401
 from functrans.numpy._composition import composed
 from functrans.numpy._quantiles import aligned_weights
 

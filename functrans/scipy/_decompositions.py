@@ -16,12 +16,7 @@ from functrans._ops.shapes import swap_last
 from functrans.numpy._composition import composed
 from functrans.numpy._decisions import unanimous
 from functrans.numpy._decompositions import general_spectrum, hermitian_spectrum
-from functrans.scipy._lapack import (
-    at_least_matrix,
-    operands,
-    require_matrix,
-    require_square,
-)
+from functrans.scipy._lapack import at_least_matrix, operands, require_matrix, require_square
 
 
 @composed(scipy.linalg.cholesky)

@@ -12,13 +12,7 @@ from functrans._core.dispatch import Op
 from functrans._core.spec import NDArray, Value
 from functrans._ops.pointwise import UFUNC_OPS, constant, convert, times, where
 from functrans._ops.ufuncs import absolute, cos, exp, hypot, log, power, sign, sin, trunc
-from functrans.scipy._special_rules import (
-    derivatives,
-    only_real,
-    special,
-    split_at,
-    unknown,
-)
+from functrans.scipy._special_rules import derivatives, only_real, special, split_at, unknown
 
 log1p = UFUNC_OPS[np.log1p]
 

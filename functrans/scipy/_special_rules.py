@@ -10,15 +10,7 @@ from functrans._array.ufuncs import register_ufunc
 from functrans._core.dispatch import Op
 from functrans._core.errors import UnsupportedError
 from functrans._core.spec import DType, NDArray, Value
-from functrans._ops.pointwise import (
-    Derivative,
-    conj,
-    elementwise,
-    is_complex,
-    real,
-    times,
-    where,
-)
+from functrans._ops.pointwise import Derivative, conj, elementwise, is_complex, real, times, where
 
 Formula = Callable[..., Value]
 
