@@ -7,6 +7,7 @@ import numpy as np
 from functrans._array.array import Array, result
 from functrans._array.operands import as_array, value_of
 from functrans._array.registry import implements, refuse_keywords
+from functrans._array.ufunc_methods import NO_VALUE
 from functrans._core.spec import Value
 from functrans._ops import factorisations, matrices, pseudoinverse, spectra
 from functrans._ops.control import opaque
@@ -19,10 +20,10 @@ from functrans.numpy._composition import composed
 from functrans.numpy._decisions import unanimous
 from functrans.numpy._linalg import lapack_dtype, per_matrix_result, rectangular, square
 
+# NumPy exports no names for the types of these results.
 _EMPTY = np.empty((0, 0))
 EigResult, EighResult = type(np.linalg.eig(_EMPTY)), type(np.linalg.eigh(_EMPTY))
 QRResult, SVDResult = type(np.linalg.qr(_EMPTY)), type(np.linalg.svd(_EMPTY))
-_NO_VALUE: Any = np._NoValue
 
 
 @implements(np.linalg.cholesky)
@@ -182,16 +183,16 @@ def invert_above_cutoff(
 
 
 @composed(np.linalg.pinv)
-def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = _NO_VALUE) -> Any:
+def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = NO_VALUE) -> Any:
     a = as_array(a)
-    if rcond is not None and rtol is not _NO_VALUE:
+    if rcond is not None and rtol is not NO_VALUE:
         raise ValueError("`rtol` and `rcond` can't be both set.")
     if a.ndim >= 2 and 0 in a.shape[-2:]:
         return a.mT
-    cutoff = rcond if rtol is _NO_VALUE else rtol
+    cutoff = rcond if rtol is NO_VALUE else rtol
     truncates = cutoff is not None
     if cutoff is None:
-        cutoff = 1e-15 if rtol is _NO_VALUE else max(a.shape[-2:]) * np.finfo(a.dtype).eps
+        cutoff = 1e-15 if rtol is NO_VALUE else max(a.shape[-2:]) * np.finfo(a.dtype).eps
     matrix = matrices.mirrored(square(a), lower=True) if hermitian else rectangular(a)
     return invert_above_cutoff(matrix, cutoff, truncates=truncates, hermitian=bool(hermitian))[0]
 

@@ -19,6 +19,7 @@ from functrans._core.spec import DType, NDArray, Shape, Value
 from functrans._ops import shapes
 from functrans._ops.linalg import matmul
 from functrans._ops.reductions import total
+from functrans.numpy._casting import require_castable
 
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase  # as the sublist form numbers them
 _UNNAMED = "".join(map(chr, range(0x100, 0x140)))  # labels for the axes under an ellipsis
@@ -186,8 +187,7 @@ def _common_dtype(operands: Sequence[Array], out: Any, dtype: Any, casting: Any)
     dtypes = [x.dtype for x in (*operands, out) if x is not None]
     common = supported(np.result_type(*dtypes) if dtype is None else dtype)
     for source in dtypes:
-        if not np.can_cast(source, common, casting):
-            raise TypeError(f"einsum cannot cast {source!r} to {common!r} by the rule {casting!r}")
+        require_castable(source, common, casting)
     return common
 
 

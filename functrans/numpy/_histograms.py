@@ -13,8 +13,8 @@ from functrans._array.registry import implements, refuse_keywords
 from functrans._core.errors import UnsupportedError, ValueDependenceError
 from functrans._ops import ordering
 from functrans._ops.control import check
+from functrans.numpy._casting import converted
 from functrans.numpy._composition import composed
-from functrans.numpy._taking import converted
 
 
 def _tally(bins: Any, weights: Any, length: int) -> Any:

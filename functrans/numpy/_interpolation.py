@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from functrans._array.operands import as_array, require
+from functrans.numpy._casting import converted
 from functrans.numpy._composition import composed
-from functrans.numpy._taking import converted
 
 
 def _one_period(knots: Any, heights: Any, period: Any) -> tuple[Any, Any]:

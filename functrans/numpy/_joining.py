@@ -17,6 +17,7 @@ from functrans._array.registry import implements
 from functrans._array.ufuncs import deliver
 from functrans._core.spec import NDArray, Shape
 from functrans._ops import shapes
+from functrans.numpy._casting import require_castable
 from functrans.numpy._metadata import ndim_of
 from functrans.numpy._shapes import (
     as_any_array,
@@ -46,10 +47,7 @@ def _join(
     if dtype is None:
         dtype = np.result_type(*sources) if out is None else out.dtype
     for source in sources:
-        if not np.can_cast(source, dtype, casting):
-            raise TypeError(
-                f"Cannot cast {source!r} to {dtype!r} according to the rule {casting!r}"
-            )
+        require_castable(source, dtype, casting)
     target = supported(dtype)
     value = op.apply([value_of(x, target) for x in arrays], {"axis": axis})
     if out is not None and out.shape != value.shape:

@@ -46,6 +46,12 @@ def traceable(function: Any, module: str) -> Callable[..., Any]:
     return wrapper
 
 
+def counterpart(original: Any, module: str) -> Any:
+    """What stands for a library's attribute in our module. Classes and constants are its own."""
+    is_function = callable(original) and not isinstance(original, type)
+    return traceable(original, module) if is_function else original
+
+
 def mirror(source: types.ModuleType, namespace: dict[str, Any]) -> tuple[list[str], Any]:
     """The ``__all__`` and ``__getattr__`` of a module that stands in for ``source``."""
     wrappers: dict[int, Any] = {}  # so that aliases such as abs and absolute stay one function

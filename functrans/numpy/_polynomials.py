@@ -77,8 +77,8 @@ def _termwise(combine: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
     return function
 
 
-polyadd = implements(np.polyadd)(_termwise(np.add))
-polysub = implements(np.polysub)(_termwise(np.subtract))
+implements(np.polyadd)(_termwise(np.add))
+implements(np.polysub)(_termwise(np.subtract))
 
 
 @implements(np.polymul)

@@ -54,7 +54,7 @@ def _core_to(x: Any, axes: Any, rank: int) -> Any:
     return x if axes is None or not rank else np.moveaxis(x, range(-rank, 0), axes)
 
 
-def _matrix_product(
+def _register_product(
     ufunc: np.ufunc, cores: Shape | None, multiply: Callable[..., Any]
 ) -> Callable[..., Any]:
     """Give the keywords of a generalised ufunc to a product whose core axes come last."""
@@ -82,11 +82,11 @@ def _matrix_product(
     return product
 
 
-matmul = _matrix_product(np.matmul, None, _multiply_stacks)
-matvec = _matrix_product(
+matmul = _register_product(np.matmul, None, _multiply_stacks)
+_register_product(
     np.matvec, (2, 1), lambda a, b, *loop: _multiply_stacks(a, b[..., None], *loop)[..., 0]
 )
-vecmat = _matrix_product(
+_register_product(
     np.vecmat,
     (1, 2),
     lambda a, b, *loop: _multiply_stacks(a.conj()[..., None, :], b, *loop)[..., 0, :],

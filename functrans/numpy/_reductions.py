@@ -9,13 +9,14 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from functrans._array import views
 from functrans._array.array import result
 from functrans._array.operands import as_array, value_of
-from functrans._array.registry import IMPLEMENTATIONS, implements
+from functrans._array.registry import implements
 from functrans._array.ufunc_methods import NO_VALUE, accumulate, reduce
 from functrans._array.ufuncs import deliver_exactly
 from functrans._core.dispatch import Op
 from functrans._ops import reductions, shapes
 from functrans._ops.pointwise import convert, select
 from functrans.numpy._composition import composed
+from functrans.numpy._shapes import diagonal
 
 
 def _total(ufunc: np.ufunc) -> Any:
@@ -222,4 +223,4 @@ std = implements(np.std)(_dispersion(is_root=True))
 def trace(
     a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Any:
-    return sum(IMPLEMENTATIONS[np.diagonal](a, offset, axis1, axis2), -1, dtype, out)
+    return sum(diagonal(a, offset, axis1, axis2), -1, dtype, out)

@@ -12,6 +12,7 @@ from functrans._array.registry import implements
 from functrans._array.ufunc_methods import NO_VALUE
 from functrans._array.ufuncs import deliver, ufunc_order
 from functrans._ops import pointwise, shapes
+from functrans.numpy._casting import require_castable
 from functrans.numpy._composition import composed
 
 _BOOL = np.dtype(bool)
@@ -112,13 +113,9 @@ def _clip_method(a: Any, min: Any = None, max: Any = None, out: Any = None, **kw
 
 @implements(np.copyto)
 def copyto(dst: Any, src: Any, casting: Any = "same_kind", where: Any = True) -> None:
-    source = (
-        np.result_type(dst, src) if src.__class__ in (int, float, complex) else as_array(src).dtype
-    )
-    if not np.can_cast(source, dst.dtype, casting):
-        raise TypeError(
-            f"Cannot cast {source!r} to {dst.dtype!r} according to the rule {casting!r}"
-        )
+    is_weak = src.__class__ in (int, float, complex)
+    source = np.result_type(dst, src) if is_weak else as_array(src).dtype
+    require_castable(source, dst.dtype, casting)
     if type(dst) is Array and where is True:
         assign(dst, src)
     else:

@@ -6,22 +6,14 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
 from functrans._array.array import Array
-from functrans._array.operands import as_array, promote, require, value_of
+from functrans._array.operands import as_array, promote, require
 from functrans._array.registry import implements
 from functrans._array.ufuncs import deliver_exactly
+from functrans.numpy._casting import converted
 from functrans.numpy._composition import composed
 
+# NumPy also accepts the number that each mode has in C.
 _MODES = {"clip": "clip", "wrap": "wrap", "raise": "raise", 0: "clip", 1: "wrap", 2: "raise"}
-
-
-def converted(x: Any, dtype: Any, casting: Any = "safe") -> Any:
-    """An array-like in a dtype. NumPy holds arrays to a casting rule, but not lists or numbers."""
-    if isinstance(x, np.ndarray) and not np.can_cast(x.dtype, dtype, casting):
-        raise TypeError(
-            f"Cannot cast array data from {x.dtype!r} to {np.dtype(dtype)!r} "
-            f"according to the rule {casting!r}"
-        )
-    return Array(value_of(x, np.dtype(dtype)))
 
 
 def _mode(mode: Any) -> str:

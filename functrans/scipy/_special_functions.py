@@ -1,6 +1,5 @@
 """The functions of ``scipy.special`` that are not ufuncs, composed from those that are."""
 
-import functools
 import math
 from typing import Any
 
@@ -8,9 +7,9 @@ import numpy as np
 import scipy.special as sc
 
 from functrans._array.array import Array
-from functrans._array.operands import as_array, promotion_type, value_of
+from functrans._array.operands import as_array, promotion_type, require, value_of
 from functrans._array.registry import implements, refuse_keywords
-from functrans._ops.control import check, opaque
+from functrans._ops.control import opaque
 from functrans._ops.pointwise import times
 from functrans.numpy._composition import composed
 
@@ -120,8 +119,8 @@ def multigammaln(a: Any, d: Any) -> Any:
     if np.ndim(d) or d != int(d):
         raise ValueError("the dimension d must be a positive integer")
     a, d = _array(a), int(d)
-    too_small = functools.partial(ValueError, f"multigammaln needs a > (d - 1) / 2 = {(d - 1) / 2}")
-    check(value_of(~(a <= (d - 1) / 2)), error=too_small)
+    bound = (d - 1) / 2
+    require(~(a <= bound), ValueError, f"multigammaln needs a > (d - 1) / 2 = {bound}")
     steps = (np.arange(d) / 2).astype(np.result_type(a.dtype, 1.0))
     return np.sum(sc.gammaln(a[..., None] - steps), -1) + np.log(np.pi) * d * (d - 1) / 4
 

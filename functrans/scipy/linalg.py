@@ -6,16 +6,14 @@ from typing import Any as _Any
 import scipy.linalg as _scipys
 
 from functrans._array.registry import IMPLEMENTATIONS as _IMPLEMENTATIONS
-from functrans.numpy._namespace import traceable as _traceable
+from functrans.numpy._namespace import counterpart as _counterpart
 from functrans.scipy import _decompositions, _matrices, _solvers  # noqa: F401
 
 
 def __getattr__(name: str) -> _Any:
     if name not in _scipys.__all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    original = getattr(_scipys, name)
-    is_function = callable(original) and not isinstance(original, type)
-    return globals().setdefault(name, _traceable(original, __name__) if is_function else original)
+    return globals().setdefault(name, _counterpart(getattr(_scipys, name), __name__))
 
 
 if _TYPE_CHECKING:

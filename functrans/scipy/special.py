@@ -6,16 +6,14 @@ from typing import Any as _Any
 import scipy.special as _special
 
 from functrans._array.registry import IMPLEMENTATIONS as _IMPLEMENTATIONS
-from functrans.numpy._namespace import traceable as _traceable
+from functrans.numpy._namespace import counterpart as _counterpart
 from functrans.scipy import _special_functions, _special_integrals, _special_ops  # noqa: F401
 
 
 def __getattr__(name: str) -> _Any:
     if name.startswith("_") or not hasattr(_special, name):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    original = getattr(_special, name)
-    is_function = callable(original) and not isinstance(original, type)
-    return globals().setdefault(name, _traceable(original, __name__) if is_function else original)
+    return globals().setdefault(name, _counterpart(getattr(_special, name), __name__))
 
 
 if _TYPE_CHECKING:

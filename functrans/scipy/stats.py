@@ -6,7 +6,7 @@ from typing import Any as _Any
 import scipy.stats as _stats
 
 from functrans._array.registry import IMPLEMENTATIONS as _IMPLEMENTATIONS
-from functrans.numpy._namespace import traceable as _traceable
+from functrans.numpy._namespace import counterpart as _counterpart
 from functrans.scipy import _families, _multivariate, _univariate, special  # noqa: F401
 
 _FAMILIES = _stats.rv_continuous, _stats.rv_discrete, _stats._multivariate.multi_rv_generic
@@ -15,11 +15,9 @@ _FAMILIES = _stats.rv_continuous, _stats.rv_discrete, _stats._multivariate.multi
 def __getattr__(name: str) -> _Any:
     if name.startswith("_") or not hasattr(_stats, name):
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    ours = getattr(_stats, name)
-    if isinstance(ours, _FAMILIES):
-        ours = _families.Family(name, ours)
-    elif callable(ours) and not isinstance(ours, type):
-        ours = _traceable(ours, __name__)
+    original = getattr(_stats, name)
+    is_family = isinstance(original, _FAMILIES)
+    ours = _families.Family(name, original) if is_family else _counterpart(original, __name__)
     return globals().setdefault(name, ours)
 
 
