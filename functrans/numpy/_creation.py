@@ -47,7 +47,7 @@ def array(
         made = Array(value_of(object, target))
         made = made.copy("F") if order in ("F", "f") else made
     if 0 < ndmax < made.ndim:
-        raise ValueError(f"the array would exceed the maximum number of dimension of {ndmax}")
+        raise ValueError(f"the array would have {made.ndim} dimensions, but ndmax={ndmax}")
     if copy is False and made is not object:
         raise ValueError("Unable to avoid copy while creating an array as requested.")
     return made[(None,) * (ndmin - made.ndim)] if ndmin > made.ndim else made

@@ -38,7 +38,7 @@ def cholesky(a: Any, /, *, upper: bool = False) -> Any:
 def qr(a: Any, mode: str = "reduced") -> Any:
     refuse_keywords("linalg.qr", mode=mode in ("raw", "economic", "e", "full", "f"))
     if mode not in ("reduced", "complete", "r"):
-        raise ValueError(f"Unrecognized mode '{mode}'")
+        raise ValueError(f"Unrecognized mode {mode!r}: use 'reduced', 'complete' or 'r'")
     q, r = factorisations.qr(rectangular(as_array(a)), mode="reduced" if mode == "r" else mode)
     return result(r) if mode == "r" else QRResult(result(q), result(r))
 
@@ -223,7 +223,9 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
             f"{ndim}-dimensional array given. Array must be two-dimensional"
         )
     if len(a) != len(b):
-        raise np.linalg.LinAlgError("Incompatible dimensions")
+        raise np.linalg.LinAlgError(
+            f"Incompatible dimensions: a has {len(a)} rows, and b has {len(b)}"
+        )
     dtype = lapack_dtype(a, b)
     wide, narrow = np.result_type(dtype, float), np.finfo(dtype).dtype
     a, b = a.astype(wide), b.astype(wide)  # NumPy judges the rank in double precision

@@ -68,7 +68,7 @@ def _through_levels(name: str, *args: Any, **kwargs: Any) -> Any:
 def _size(size: Any, *parameters: Any) -> Any:
     shape = np.broadcast_shapes(*map(np.shape, parameters))
     if size is not None and np.broadcast_shapes(shape, size) != np.broadcast_shapes(size):
-        raise ValueError("shape mismatch: the parameters do not broadcast to `size`")
+        raise ValueError(f"shape mismatch: parameters of shape {shape} do not fit size={size}")
     return (shape or None) if size is None else size
 
 
@@ -129,7 +129,11 @@ class Reparameterised:
         elif replace:  # as NumPy does it
             chosen = np.searchsorted(_cumulative(p, count), self._draw("random", size), "right")
         else:
-            raise _untraceable("choice without replacement")
+            raise UnsupportedError(
+                "numpy.random's choice without replacement does not take a traced `p`.",
+                "Draw the indices as np.argsort(-np.log(p) - np.random.gumbel(size=len(p)))[:size],"
+                " which has the same distribution.",
+            )
         return as_array(a)[chosen] if np.ndim(a) else chosen
 
 
@@ -147,13 +151,6 @@ def _cumulative(p: Any, count: int) -> Any:
     is_valid = np.all(p >= 0) & (abs(totals[-1] - 1) < 1e-7)
     require(is_valid, ValueError, "the probabilities `p` must be non-negative and sum to 1")
     return totals / totals[-1]
-
-
-def _untraceable(name: str) -> UnsupportedError:
-    return UnsupportedError(
-        f"numpy.random's {name} does not take traced parameters.",
-        "Write the draw as a function of one with fixed parameters, as in mean + scale * randn().",
-    )
 
 
 def drawing(name: str, own: Callable[..., Any], standard: Callable[..., Any]) -> Callable[..., Any]:
@@ -174,7 +171,11 @@ def drawing(name: str, own: Callable[..., Any], standard: Callable[..., Any]) ->
         if is_constant(sizes_fixed):
             return standard(name, *sizes_fixed[0], **sizes_fixed[1])
         if not hasattr(Reparameterised, name):
-            raise _untraceable(name)
+            raise UnsupportedError(
+                f"numpy.random's {name} does not take traced parameters.",
+                "Write the draw as a function of one with fixed parameters, "
+                "as in mean + scale * randn().",
+            )
         return getattr(Reparameterised(standard), name)(*args, **kwargs)
 
     return functools.update_wrapper(function, own, updated=())

@@ -111,7 +111,7 @@ class FlatIterator(ArrayLike):
         if not values.ndim:
             array[subscript] = values
         elif not (shape := array[subscript].shape):
-            raise ValueError("Error setting single item of array.")
+            raise ValueError(f"a single item of .flat cannot be set to shape {values.shape}")
         elif values.size:  # they are repeated or cut short to fit, and never broadcast
             array[subscript] = np.resize(values, shape)
 

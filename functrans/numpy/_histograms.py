@@ -48,8 +48,8 @@ def bincount(x: Any, /, weights: Any = None, minlength: Any = 0) -> Any:
     if (minlength := operator.index(minlength)) < 0:
         raise ValueError("'minlength' must not be negative")
     if weights is not None and (weights := converted(weights, float)).shape != bins.shape:
-        raise ValueError("The weights and list don't have the same length.")
-    require(bins >= 0, ValueError, "'list' argument must have no negative elements")
+        raise ValueError(f"`weights` has shape {weights.shape}, but `x` has shape {bins.shape}")
+    require(bins >= 0, ValueError, "bincount's `x` must have no negative elements")
     return _tally(bins, weights if bins.size else None, _length_for(bins, minlength))
 
 
@@ -58,7 +58,8 @@ def _limits(data: Any, given: Any) -> tuple[Any, Any]:
         low, high = given
     else:
         low, high = (data.min(), data.max()) if data.size else (0, 1)
-    require(np.isfinite(low) & np.isfinite(high), ValueError, "the range is not finite")
+    message = "the range is not finite: pass a finite `range`, or drop the NaN and infinite data"
+    require(np.isfinite(low) & np.isfinite(high), ValueError, message)
     require(low <= high, ValueError, "max must be larger than min in range parameter.")
     margin = 0.5 * (low == high)
     if margin.__class__ is not float:  # Python numbers stay weak, and others keep their precision
@@ -115,7 +116,7 @@ def histogram_bin_edges(a: Any, bins: Any = 10, range: Any = None, weights: Any 
         return _given_edges(bins)
     dtype = np.result_type(data, *(() if range is None else range), 0.5)
     edges = _even_edges(*_limits(data, range), bins, dtype)
-    require(edges[:-1] < edges[1:], ValueError, "Too many bins for data range.")
+    require(edges[:-1] < edges[1:], ValueError, "Too many bins for data range: use fewer.")
     return edges
 
 

@@ -84,7 +84,8 @@ def ravel_multi_index(multi_index: Any, dims: Any, mode: Any = "raise", order: s
     for item, length, stride, rule in zip(multi_index, shape, strides, modes, strict=True):
         index = _integers(item)
         if rule == "raise" or not length:
-            require((index >= 0) & (index < length), ValueError, "invalid entry in coordinates")
+            message = f"invalid entry in coordinates: out of bounds for shape {shape}"
+            require((index >= 0) & (index < length), ValueError, message)
         elif rule in ("wrap", "clip"):
             index = index % length if rule == "wrap" else np.clip(index, 0, length - 1)
         else:

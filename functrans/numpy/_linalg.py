@@ -94,7 +94,7 @@ def solve(a: Any, b: Any) -> Any:
 def tensorinv(a: Any, ind: int = 2) -> Any:
     a = as_array(a)
     if ind <= 0:
-        raise ValueError("Invalid ind argument.")
+        raise ValueError(f"tensorinv needs a positive `ind`, not {ind}")
     return inv(a.reshape(math.prod(a.shape[ind:]), -1)).reshape(a.shape[ind:] + a.shape[:ind])
 
 

@@ -53,7 +53,10 @@ def _of_matrices(x: Any, order: Any, axes: Shape) -> Any:
     elif order in (1, -1, math.inf, -math.inf):
         sizes = np.sum(abs(x), -2 if order in (1, -1) else -1)
     else:
-        raise ValueError("Invalid norm order for matrices.")
+        raise ValueError(
+            f"Invalid norm order {order!r} for matrices: "
+            "use 'fro', 'nuc', 1, -1, 2, -2, inf or -inf"
+        )
     return np.max(sizes, -1, initial=0) if order > 0 else np.min(sizes, -1)
 
 
@@ -69,7 +72,9 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
     elif len(axes) == 2:
         length = _of_matrices(x, ord, axes)
     else:
-        raise ValueError("Improper number of dimensions to norm.")
+        raise ValueError(
+            f"Improper number of dimensions to norm: `axis` must name one or two, not {len(axes)}"
+        )
     return length.reshape(kept_shape(x.shape, axes)) if keepdims else length
 
 

@@ -85,7 +85,7 @@ def _pairs(option: Any, ndim: int) -> Any:
 def _lengths(lengths: Any, ndim: int) -> Any:
     pairs = _pairs(np.round(lengths).astype(np.intp), ndim)
     if (pairs < 0).any():
-        raise ValueError("index can't contain negative values")
+        raise ValueError("`pad_width` and `stat_length` can't contain negative values")
     return pairs.tolist()
 
 
@@ -117,7 +117,7 @@ def pad(array: Any, pad_width: Any, mode: Any = "constant", **kwargs: Any) -> An
     if callable(mode):
         return _pad_by_function(padded, widths, mode, kwargs)
     if mode not in _MODES:
-        raise ValueError(f"mode '{mode}' is not supported")
+        raise ValueError(f"mode {mode!r} is not supported: use a function, or one of {[*_MODES]}")
     margin, keyword, default = _MODES[mode]
     if unknown := kwargs.keys() - {keyword}:
         raise ValueError(f"unsupported keyword arguments for mode '{mode}': {unknown}")

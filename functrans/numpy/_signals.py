@@ -99,7 +99,10 @@ def gradient(f: Any, *varargs: Any, axis: Any = None, edge_order: int = 1) -> An
     if not varargs or (len(varargs) == 1 and not as_array(varargs[0]).ndim):
         varargs = (varargs or (1.0,)) * len(axes)
     if len(varargs) != len(axes):
-        raise TypeError("invalid number of arguments")
+        raise TypeError(
+            f"gradient takes one spacing, or one for each of its {len(axes)} axes, "
+            f"but got {len(varargs)}"
+        )
     if edge_order > 2:
         raise ValueError("'edge_order' greater than 2 not supported")
     if any(f.shape[axis] <= edge_order for axis in axes):

@@ -121,10 +121,11 @@ def place(arr: Any, mask: Any, vals: Any) -> None:
 @composed(np.choose)
 def choose(a: Any, choices: Any, out: Any = None, mode: Any = "raise") -> Any:
     if not (count := len(choices)):
-        raise ValueError("0-length sequence.")
+        raise ValueError("choose needs at least one array in `choices`")
     indices = _confined(converted(a, np.intp), count, mode)
     if _mode(mode) == "raise":
-        require((indices >= 0) & (indices < count), ValueError, "invalid entry in choice array")
+        message = f"invalid entry in choice array: each must lie in [0, {count})"
+        require((indices >= 0) & (indices < count), ValueError, message)
     indices, *options = np.broadcast_arrays(indices, *map(Array, promote(*choices)))
     return deliver_exactly(take_along_axis(np.stack(options), indices[None], 0)[0], out)
 
