@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from functrans._compile.xla import formulas
 from functrans._graph.program import Node, Var
 
 Rule = Callable[..., Any]  # of (status, *operands, **params)
@@ -42,23 +43,6 @@ def _while_finite(function: Callable[..., Any]) -> Rule:
 
 def _named(wrap: Callable[[Any], Rule], names: str) -> dict[str, Rule]:
     return {name: wrap(getattr(jnp, name)) for name in names.split()}
-
-
-@jax.custom_jvp
-def _scale(seed: Any, factor: Any) -> Any:
-    return jnp.where((seed == 0) & ~jnp.isfinite(factor), 0, seed * factor)
-
-
-# For JAX's own derivatives of `to_jax`: a `where` on the seed would lose the curvature at zero.
-_scale.defjvps(lambda t, out, seed, factor: t * factor, lambda t, out, seed, factor: seed * t)
-
-
-@jax.custom_jvp
-def _scale_either(x: Any, y: Any) -> Any:
-    return jnp.where(((x == 0) | (y == 0)) & jnp.isnan(x * y), 0, x * y)
-
-
-_scale_either.defjvps(lambda t, out, x, y: t * y, lambda t, out, x, y: x * t)
 
 
 def _cast(status: Status, x: Any, dtype: Any) -> Any:
@@ -92,89 +76,15 @@ def _power(status: Status, x: Any, y: Any) -> Any:
     return jnp.power(x, y)
 
 
-def _remainder(x: Any, y: Any) -> Any:
-    rest = jnp.fmod(x, y)
-    rest = jnp.where((rest != 0) & ((rest < 0) != (y < 0)), rest + y, rest)
-    return _corrected(rest, rest == 0, jnp.copysign(0, y))
-
-
-def _floor_divide(x: Any, y: Any) -> Any:
-    rest = jnp.fmod(x, y)
-    near = (x - rest) / y - ((rest != 0) & ((rest < 0) != (y < 0)))
-    whole = jnp.floor(near) + (near - jnp.floor(near) > 0.5)
-    exact = jnp.where(near == 0, jnp.copysign(0, x / y), whole)
-    return jax.lax.stop_gradient(jnp.where(y == 0, x / y, exact))
-
-
-@jax.custom_jvp
-def _corrected(x: Any, wrong: Any, right: Any) -> Any:
-    """A ``where`` that mends a value, and leaves its derivative as it was."""
-    return jnp.where(wrong, right, x)
-
-
-_corrected.defjvp(lambda primals, tangents: (_corrected(*primals), tangents[0]))
-
-
 def _whole_where_exact(function: Callable[..., Any], inverse: Callable[..., Any]) -> Rule:
     """JAX's log10(1000) is just under 3, which a floor would turn into 2."""
 
     def rule(status: Status, x: Any) -> Any:
         out = function(x.astype(float))
         whole = jnp.rint(out)
-        return _corrected(out, inverse(whole).astype(x.dtype) == x, whole)
+        return formulas.corrected(out, inverse(whole).astype(x.dtype) == x, whole)
 
     return rule
-
-
-def _add_zero(x: Any, y: Any) -> Any:
-    """Whatever the options, XLA drops a constant zero, although -0 + 0 is 0."""
-    if x.dtype.kind == "c":
-        return jax.lax.complex(_add_zero(x.real, y.real), _add_zero(x.imag, y.imag))
-    return _corrected(x + y, (x == 0) & (y == 0) & (jnp.signbit(x) != jnp.signbit(y)), 0.0)
-
-
-def _log1p(x: Any) -> Any:
-    """XLA's loses six bits near -0.4."""
-    near = 1 + x
-    return _corrected(
-        jnp.log1p(x), (x > -0.5) & (x < -0.1), jnp.log(near) + (x - (near - 1)) / near
-    )
-
-
-def _arctanh(x: Any) -> Any:
-    exact = jnp.copysign(0.5 * _log1p(2 * abs(x) / (1 - abs(x))), x)
-    return _corrected(jnp.arctanh(x), abs(x) < 1, exact)
-
-
-def _arcsin(x: Any) -> Any:
-    return _corrected(jnp.arcsin(x), abs(x) < 1e-10, x)  # XLA halves x, which may flush it
-
-
-def _cosh(x: Any) -> Any:
-    """XLA adds log(1/2) to x, which rounds away the low bits of a large x."""
-    root = jnp.exp(abs(x) / 2)
-    return _corrected(jnp.cosh(x), abs(x) > 2, 0.5 * root * root + 0.5 / root / root)
-
-
-def _sinh(x: Any) -> Any:
-    root = jnp.exp(abs(x) / 2)
-    exact = jnp.copysign(0.5 * root * root - 0.5 / root / root, x)
-    return _corrected(jnp.sinh(x), abs(x) > 2, exact)
-
-
-def _complex_sin(z: Any) -> Any:
-    return jax.lax.complex(jnp.sin(z.real) * _cosh(z.imag), jnp.cos(z.real) * _sinh(z.imag))
-
-
-def _complex_cos(z: Any) -> Any:
-    return jax.lax.complex(jnp.cos(z.real) * _cosh(z.imag), -jnp.sin(z.real) * _sinh(z.imag))
-
-
-def _hypot(x: Any, y: Any) -> Any:
-    """Where it is safe, the plain formula, which is exact for the sides of a right triangle."""
-    out = jnp.hypot(x, y)
-    plain = jnp.sqrt(x.astype(float) ** 2 + y.astype(float) ** 2).astype(x.dtype)
-    return _corrected(out, (out > 1e-30) & (out < 1e30), plain)
 
 
 def _product(status: Status, x: Any, axes: Any) -> Any:
@@ -259,22 +169,6 @@ def _raising(rule: Rule) -> Rule:
     return checked
 
 
-@jax.custom_jvp
-def _det(a: Any) -> Any:
-    """As NumPy has it. JAX's closed forms for small matrices lose digits to cancellation."""
-    sign, logarithm = jnp.linalg.slogdet(a)
-    return sign * jnp.exp(logarithm)
-
-
-_det.defjvp(lambda a, t: (_det(*a), jax.jvp(jnp.linalg.det, a, t)[1]))
-
-
-def _solve_triangular(a: Any, b: Any, lower: bool) -> Any:
-    stack = jnp.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    a, b = (jnp.broadcast_to(x, stack + x.shape[-2:]) for x in (a, b))
-    return jax.lax.linalg.triangular_solve(a, b, left_side=True, lower=lower)
-
-
 _EVERY_KIND: dict[str, Rule] = {
     **_named(_plain, "equal not_equal where isnan add"),
     **_named(_plain, "logical_and logical_or logical_xor logical_not isinf isfinite copy"),
@@ -305,8 +199,8 @@ _ORDERED: dict[str, Rule] = {
 _BITS = _named(_plain, "bitwise_and bitwise_or bitwise_xor invert")
 _PRODUCTS: dict[str, Callable[..., Any]] = {"square": lambda x: x * x, "matmul": jnp.matmul}
 _SCALES: dict[str, Callable[..., Any]] = {
-    "scale": _scale,
-    "scale_either": _scale_either,
+    "scale": formulas.scale,
+    "scale_either": formulas.scale_either,
     "divide_or_zero": lambda x, y: x / jnp.where(y == 0, np.inf, y),
 }
 _INEXACT: dict[str, Rule] = {
@@ -314,9 +208,9 @@ _INEXACT: dict[str, Rule] = {
     "inverse_or_nan": _raising(_in_double(jnp.linalg.inv)),
     "solve": _raising(_in_double(jnp.linalg.solve)),
     "cholesky": _raising(_in_double(lambda a: jnp.linalg.cholesky(a, symmetrize_input=False))),
-    "det": _in_double(_det),
+    "det": _in_double(formulas.det),
     "slogdet": _in_double(jnp.linalg.slogdet),
-    "solve_triangular": _while_finite(_solve_triangular),
+    "solve_triangular": _while_finite(formulas.solve_triangular),
     "euclidean_norm": _while_finite(lambda x, axes: jnp.sqrt((x * x.conj()).real.sum(axes))),
     "prod": _product,
     "cumprod": _running_product,
@@ -355,20 +249,20 @@ BY_KIND: dict[str, dict[str, Rule]] = {
         **_named(_plain, "divide sqrt fabs floor ceil trunc rint copysign signbit fmax fmin fmod"),
         **_named(_plain, "exp expm1 log sin cos tan tanh arctan arctan2"),
         **_named(_while_finite, "arccos arcsinh arccosh logaddexp cbrt"),
-        "log1p": _plain(_log1p),
-        "arcsin": _while_finite(_arcsin),
-        "arctanh": _while_finite(_arctanh),
-        "sinh": _while_finite(_sinh),
-        "cosh": _while_finite(_cosh),
-        "hypot": _while_finite(_hypot),
+        "log1p": _plain(formulas.log1p),
+        "arcsin": _while_finite(formulas.arcsin),
+        "arctanh": _while_finite(formulas.arctanh),
+        "sinh": _while_finite(formulas.sinh),
+        "cosh": _while_finite(formulas.cosh),
+        "hypot": _while_finite(formulas.hypot),
         **dict.fromkeys(("deg2rad", "radians"), _plain(lambda x: x * (math.pi / 180))),
         **dict.fromkeys(("rad2deg", "degrees"), _plain(lambda x: x * (180 / math.pi))),
         "power": _power,
         "exp2": _plain(lambda x: jnp.power(2.0, x)),
         "log2": _whole_where_exact(jnp.log2, lambda n: jnp.power(2.0, n)),
         "log10": _whole_where_exact(jnp.log10, lambda n: jnp.power(10.0, n)),
-        "remainder": _plain(_remainder),
-        "floor_divide": _plain(_floor_divide),
+        "remainder": _plain(formulas.remainder),
+        "floor_divide": _plain(formulas.floor_divide),
         "reciprocal": _plain(lambda x: 1 / x),
         "sign": _plain(lambda x: jnp.where(x == 0, 0, jnp.sign(x))),
         "squared_magnitude": _plain(lambda x: x * x),
@@ -387,9 +281,9 @@ BY_KIND: dict[str, dict[str, Rule]] = {
         **{name: _while_finite(getattr(jnp.fft, name)) for name in ("fft", "ifft", "irfft")},
         **_named(_plain, "negative positive subtract conjugate real imag"),
         **_named(_while_finite, "multiply divide exp"),
-        "absolute": _while_finite(lambda z: _hypot(z.real, z.imag)),
-        "sin": _while_finite(_complex_sin),
-        "cos": _while_finite(_complex_cos),
+        "absolute": _while_finite(lambda z: formulas.hypot(z.real, z.imag)),
+        "sin": _while_finite(formulas.complex_sin),
+        "cos": _while_finite(formulas.complex_cos),
         "squared_magnitude": _while_finite(lambda x: jnp.abs(x) ** 2),
     },
 }
@@ -420,5 +314,5 @@ def rule_for(node: Node) -> Rule | None:
         return _plain(lambda x, two: x * x)  # as NumPy does, so that x**2 - x*x is zero
     is_sum = kind in "fc" and name in ("add", "subtract")
     if is_sum and any(type(x) is not Var and not np.any(x) for x in node.operands):
-        return _plain(lambda x, y: _add_zero(x, y if name == "add" else -y))
+        return _plain(lambda x, y: formulas.add_zero(x, y if name == "add" else -y))
     return BY_KIND[kind][name]
