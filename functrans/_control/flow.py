@@ -122,11 +122,8 @@ def cond(
     holds = _truth("cond", pred)
     if not isinstance(holds, Tensor):
         return _run_directly("cond", true_fun if holds else false_fun, operands)
-    bodies, template, values = (
-        Bodies("cond", true_fun, false_fun),
-        Template(operands),
-        values_in(operands),
-    )
+    bodies = Bodies("cond", true_fun, false_fun)
+    template, values = Template(operands), values_in(operands)
     outs: dict[bool, Any] = {}
 
     def trace(taken: bool) -> Program:
@@ -313,10 +310,8 @@ def _run_checkpoint(function: Any, args: Any, kwargs: Any) -> Any:
         return function(*args, **kwargs)
     leaves, structure = pytree.flatten((args, kwargs))
     positions = [p for p, x in enumerate(leaves) if type(x) is Array and has_traced(x)]
-    template, values = (
-        Template([leaves[p] for p in positions]),
-        values_in([leaves[p] for p in positions]),
-    )
+    traced = [leaves[p] for p in positions]
+    template, values = Template(traced), values_in(traced)
     bodies, found = Bodies("checkpoint", function), []
 
     def body(inputs: Sequence[Value]) -> Sequence[Value]:

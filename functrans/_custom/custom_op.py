@@ -142,9 +142,8 @@ def _differentiable(name: str, outputs: Any, args: Any, kwargs: Any, jvp: Rule, 
 class CustomOp(Transformed):
     def _around(self, key: Any, wrap: Callable[[Any], Any]) -> Transformed:
         rules = {name: wrap(self._options[name]) for name in ("jvp", "vjp") if self._options[name]}
-        return CustomOp(
-            self._run, self.__wrapped__, self._options | rules
-        )  # the kernel stays opaque
+        # The kernel is not wrapped, since it stays opaque.
+        return CustomOp(self._run, self.__wrapped__, self._options | rules)
 
     @property
     def _is_differentiable(self) -> bool:

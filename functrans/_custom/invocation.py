@@ -152,10 +152,8 @@ class Invocation:
         if self._kinds[position] is not ARRAY:
             return value.item() if self._kinds[position] is WEAK else value[()]
         layout, size = self._layouts[position], value.dtype.itemsize
-        memory, start = (
-            np.empty(len(layout.span) + 1, value.dtype),
-            layout.offset - layout.span.start,
-        )
+        memory = np.empty(len(layout.span) + 1, value.dtype)
+        start = layout.offset - layout.span.start
         copy = np.ndarray(
             layout.shape, value.dtype, memory, start * size, [s * size for s in layout.strides]
         )
@@ -269,9 +267,8 @@ def _infer(*operands: Value, code: Invocation | Mapped) -> tuple[Spec, ...]:
                 x.level.evaluate()
         known = [example(x) for x in operands]
         pairs = zip(known, operands, strict=True)
-        return [_made_up(x) if value is None else value for value, x in pairs], all(
-            x is not None for x in known
-        )
+        are_real = all(value is not None for value in known)
+        return [_made_up(x) if value is None else value for value, x in pairs], are_real
 
     return tuple(code.specs(samples))
 

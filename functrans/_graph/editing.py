@@ -26,6 +26,7 @@ from functrans._core.quiet import quietly
 from functrans._core.spec import Value, describe, spec_of
 from functrans._graph.nodes import GraphNode, nodes_of
 from functrans._graph.passes import renamed
+from functrans._graph.printing import is_shown
 from functrans._graph.program import Node, Program, Var, memory_owners
 from functrans._graph.proxy import CaptureLevel, ProxyTensor
 from functrans._ops.shapes import copy
@@ -203,11 +204,7 @@ def without_replaced_views(
 
     edited = copying.copy(outcome)
     edited.leaves = list(outcome.leaves)
-    shown = [
-        position
-        for position, leaf in enumerate(outcome.leaves)
-        if type(leaf) is not Constant or is_numeric(leaf.leaf)
-    ]
+    shown = [position for position, leaf in enumerate(outcome.leaves) if is_shown(leaf)]
     for index, position in enumerate(shown, result_count):
         is_view = type(outcome.leaves[position]) not in (Constant, Fresh)
         if is_view and was_replaced(program.outputs[index]):

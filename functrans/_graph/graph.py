@@ -20,8 +20,8 @@ from functrans._core.spec import Spec, Value, describe
 from functrans._graph import drawing, editing
 from functrans._graph.frozen_state import FrozenState
 from functrans._graph.nodes import GraphNode, nodes_of
-from functrans._graph.passes import without_dead_code, without_repeats
-from functrans._graph.printing import listing
+from functrans._graph.passes import without_common_subexpressions, without_dead_code
+from functrans._graph.printing import is_shown, listing
 from functrans._graph.program import Program
 from functrans._graph.proxy import CaptureLevel
 from functrans._graph.standalone import module_source
@@ -38,7 +38,7 @@ from functrans._transforms.leaves import (
     operand_value,
     overlapping_any,
 )
-from functrans._transforms.outcome import Constant, Outcome
+from functrans._transforms.outcome import Outcome
 from functrans._transforms.randomness import draw, no_plain_draws
 from functrans._transforms.transformed import Transformed
 
@@ -152,6 +152,8 @@ def _admit(boundary: Boundary, level: CaptureLevel, position: int) -> None:
 
 
 class _Name(str):
+    """A variable's name, which appears without quotes in the ``repr`` of a container."""
+
     __repr__ = str.__str__
 
 
@@ -242,7 +244,7 @@ class Graph:
 
     def eliminate_common_subexpressions(self) -> "Graph":
         """A graph that applies an op to the same operands only once."""
-        return self._with(editing.throughout(without_repeats, self._program))
+        return self._with(editing.throughout(without_common_subexpressions, self._program))
 
     def fold_constants(self) -> "Graph":
         """A graph in which what no input affects has been worked out."""
@@ -313,9 +315,7 @@ class Graph:
         def returned(name_of: Callable[[Any], str]) -> str:
             shown = iter(program.outputs[trace.result_count :])
             leaves = [
-                leaf.leaf
-                if type(leaf) is Constant and not is_numeric(leaf.leaf)
-                else _Name(name_of(next(shown)))
+                _Name(name_of(next(shown))) if is_shown(leaf) else leaf.leaf
                 for leaf in trace.outcome.leaves
             ]
             return repr(trace.outcome.structure.unflatten(leaves))

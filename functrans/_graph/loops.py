@@ -45,19 +45,26 @@ def _carry_tangents(tangents: Values, carry: Values) -> list[Value]:
     return [zeros_like(x) if t is None else t for t, x in pairs if is_inexact(x)]
 
 
+def _batched_outputs(program: Program, size: int, flags: Flags) -> list[bool]:
+    """Which outputs are batches, if the flagged inputs are. It traces, and computes nothing."""
+    found: list[bool] = []
+
+    def run(*values: Value) -> Values:
+        found.extend(run_batched(program, size, flags, values)[1])
+        return []
+
+    pairs = zip(program.inputs, flags, strict=True)
+    program_of(run, *(Spec((size,) * flag + x.shape, x.dtype) for x, flag in pairs))
+    return found
+
+
 def _batched_carry(body: Program, size: int, flags: Flags, carry: range) -> list[bool]:
     """The flags of a body's inputs, once the batch has spread through the carry."""
     flags, before = list(flags), None
-
-    def spread_once(*values: Value) -> Values:
-        found = run_batched(body, size, flags, values)[1]
-        for position, is_batch in zip(carry, found, strict=False):
-            flags[position] |= is_batch
-        return []
-
     while flags != before:
-        before, pairs = list(flags), zip(body.inputs, flags, strict=True)
-        program_of(spread_once, *(Spec((size,) * flag + x.shape, x.dtype) for x, flag in pairs))
+        before = list(flags)
+        for position, is_batch in zip(carry, _batched_outputs(body, size, before), strict=False):
+            flags[position] |= is_batch
     return flags
 
 
@@ -83,12 +90,8 @@ def _while_batch(
 ) -> Values:
     count = len(operands) - len(body.outputs)
     flags = _batched_carry(body, size, batched, range(count, len(operands)))
-    diverges = []
-    program_of(
-        lambda *values: diverges.extend(run_batched(test, size, flags, values)[1]) or [],  # type: ignore[func-returns-value]
-        *as_batches(operands, batched, size, flags),
-    )
-    if diverges[0]:
+    [diverges] = _batched_outputs(test, size, flags)  # whether examples stop at different steps
+    if diverges:
         flags[count:] = [True] * len(body.outputs)
 
     def active(constants: Values, carry: Values) -> Value:
@@ -96,14 +99,14 @@ def _while_batch(
 
     def step(constants: Values, carry: Values) -> Values:
         values = [*constants, *carry]
-        if not diverges[0]:
+        if not diverges:
             return as_batches(*run_batched(body, size, flags, values), size, flags[count:])
         running = active(constants, carry)
         return per_example(running, run_where(body, running, flags, values), carry)
 
     def holds(constants: Values, carry: Values) -> Value:
         running = active(constants, carry)
-        return any_true(running, axes=(0,)) if diverges[0] else running
+        return any_true(running, axes=(0,)) if diverges else running
 
     start = _split(as_batches(operands, batched, size, flags), count)
     return as_batches(repeat_while(holds, step, *start), flags[count:], size)
@@ -194,10 +197,8 @@ def scan_as_while(*operands: Value, body: Program, walk: Walk) -> Values:
     stacks = [filled(y.shape, y.dtype) for y in _scan_infer(body=body, walk=walk)[walk.carried :]]
 
     def step(fixed: Values, state: Values) -> Values:
-        (constants, sequences), ([count], carry, stacks) = (
-            _split(fixed, walk.constants),
-            _split(state, 1, walk.carried),
-        )
+        constants, sequences = _split(fixed, walk.constants)
+        [count], carry, stacks = _split(state, 1, walk.carried)
         index = walk.length - 1 - count if walk.reverse else count
         items = [take(x, index, key=(), axes=(0,)) for x in sequences]
         carry, items = _split(body.run(*constants, *carry, *items), walk.carried)

@@ -50,7 +50,7 @@ def _with_names(node: Node, names: dict[Var, Any]) -> Node:
     return node
 
 
-def without_repeats(program: Program) -> Program:
+def without_common_subexpressions(program: Program) -> Program:
     """Compute each common subexpression once. What is later consumed stays apart."""
     owners = memory_owners(program.nodes)
     consumed = [n.operands[0] for n in program.nodes if n.op.aliasing is _CONSUME]
@@ -95,6 +95,7 @@ def without_needless_copies(program: Program, donated: Collection[Var] = ()) -> 
 
 
 def _is_rearrangement(node: Node) -> bool:
+    """Whether a view shows each element of its operand exactly once."""
     return node.op is not broadcast_op and sorted(node.results[0].shape) == sorted(
         node.operands[0].shape
     )
@@ -114,7 +115,7 @@ def without_rules(program: Program) -> Program:
 
 def optimise(program: Program, donated: Collection[Var] = ()) -> Program:
     """The same results from less work. It may then consume the inputs that are ``donated``."""
-    program = without_dead_code(without_repeats(without_rules(program)))
+    program = without_dead_code(without_common_subexpressions(without_rules(program)))
     program = without_needless_copies(program, donated)
     if not donated and hooks.watchers and (checker := hooks.checker.get()):
         checker.verify(program)

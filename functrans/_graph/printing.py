@@ -10,6 +10,8 @@ import numpy as np
 from functrans._core.dispatch import Aliasing, Tensor
 from functrans._core.spec import describe
 from functrans._graph.program import Node, Program, Var
+from functrans._transforms.leaves import is_numeric
+from functrans._transforms.outcome import Constant
 
 _INFIX = {
     "add": "+", "subtract": "-", "multiply": "*", "divide": "/", "floor_divide": "//",
@@ -18,6 +20,11 @@ _INFIX = {
     "greater_equal": ">=",
 }  # fmt: skip
 _SHOWN_IN_FULL = 6  # the most elements that a constant has if it is written in place
+
+
+def is_shown(leaf: Any) -> bool:
+    """Whether a leaf of a graph's outcome has one of the outputs that follow ``result_count``."""
+    return type(leaf) is not Constant or is_numeric(leaf.leaf)
 
 
 def _literal(numbers: Any) -> str:

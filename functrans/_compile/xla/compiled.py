@@ -101,11 +101,9 @@ class XlaProgram:
 
     def run(self, arguments: Sequence[Value]) -> Sequence[Value] | None:
         outputs = None if settings.is_forked() else self.run_on_device(arguments)
-        return (
-            None
-            if outputs is None
-            else [np.array(placement.to_host(x), order="C") for x in outputs]
-        )
+        if outputs is None:
+            return None
+        return [np.array(placement.to_host(x), order="C") for x in outputs]
 
     def explain(self) -> list[str]:
         left = [unlowered(part) for part, _ in self._parts if not isinstance(part, _Segment)]

@@ -12,10 +12,9 @@ from functrans._core import pytree
 from functrans._core.errors import GraphMismatchError, UnsupportedError
 from functrans._core.spec import describe
 from functrans._graph.graph import Graph
+from functrans._graph.printing import is_shown
 from functrans._graph.program import Node, Program
 from functrans._ops.rules import ruled
-from functrans._transforms.leaves import is_numeric
-from functrans._transforms.outcome import Constant
 
 
 def _every_node(program: Program) -> Iterator[Node]:
@@ -94,8 +93,7 @@ def to_jax(graph: Graph) -> Callable[..., Any]:
                 raise _mismatch(f"an argument was {describe(traced)}, not {describe(x)}")
         outputs = iter(run(inputs))
         return trace.outcome.structure.unflatten(
-            x.leaf if type(x) is Constant and not is_numeric(x.leaf) else next(outputs)
-            for x in trace.outcome.leaves
+            next(outputs) if is_shown(x) else x.leaf for x in trace.outcome.leaves
         )
 
     return forward

@@ -64,10 +64,8 @@ class Tracing:
         return rule(self, *operands, **node.params)
 
     def inner(self, program: Program, status: Any, inputs: Sequence[Any]) -> tuple[Any, list[Any]]:
-        tracing, values = (
-            Tracing(self.checks, self._exact, status),
-            dict(zip(program.inputs, inputs, strict=True)),
-        )
+        tracing = Tracing(self.checks, self._exact, status)
+        values = dict(zip(program.inputs, inputs, strict=True))
         tracing.run(without_rules(program).nodes, values)
         return tracing.status, [lookup(values, x) for x in program.outputs]
 

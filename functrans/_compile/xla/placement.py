@@ -90,10 +90,7 @@ def fingerprint(program: Program) -> bytes:
 
 
 def _digest(*parts: bytes) -> NDArray:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(part)
-    return np.frombuffer(digest.digest(), np.uint8)
+    return np.frombuffer(hashlib.sha256(b"".join(parts)).digest(), np.uint8)
 
 
 def _disagreement(what: str) -> ArgumentError:

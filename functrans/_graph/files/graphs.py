@@ -12,10 +12,9 @@ from functrans._graph.files.programs import ProgramReader, ProgramWriter
 from functrans._graph.files.recipes import KINDS, RecipeReader, write_outcome
 from functrans._graph.files.trees import read_static, read_structure, write_static, write_structure
 from functrans._graph.graph import Graph, Trace
+from functrans._graph.printing import is_shown
 from functrans._graph.program import Program
 from functrans._graph.verifier import verify
-from functrans._transforms.leaves import is_numeric
-from functrans._transforms.outcome import Constant
 
 _OVERLAP = ("argument", "other", "same_storage", "distance", "strides", "other_strides")
 
@@ -112,7 +111,7 @@ def _read_graph(description: Json, data: bytes) -> Graph:
     traced = dict(zip(trace.positions, program.inputs, strict=True))
     trace.outcome = RecipeReader(traced, trace._strides, program.outputs).outcome(results)
     trace.result_count = count
-    shown = sum(type(x) is not Constant or is_numeric(x.leaf) for x in trace.outcome.leaves)
+    shown = sum(map(is_shown, trace.outcome.leaves))
     expect(len(program.outputs) == count + shown, "the program's outputs do not fit the results")
     return graph
 

@@ -83,11 +83,8 @@ def _write_view(leaf: View) -> Json:
 
 def _read_layout(found: Json) -> Layout:
     offset, shape, strides, writeable = record(found, "offset", "shape", "strides", "writeable")
-    offset, shape, strides = (
-        fields.integer(offset),
-        fields.read_shape(shape),
-        fields.integers(strides),
-    )
+    offset, shape = fields.integer(offset), fields.read_shape(shape)
+    strides = fields.integers(strides)
     expect(len(shape) == len(strides), "a layout has more or fewer strides than axes")
     expect(max(map(abs, (offset, *strides))) <= fields.MAX_ELEMENTS, "a layout is too large")
     return Layout(offset, shape, strides, exactly(bool, writeable))
@@ -170,10 +167,8 @@ class RecipeReader:
 
     def _fresh(self, found: Json) -> Fresh:
         index, kind, order, writeable = record(found, "output", "kind", "order", "writeable")
-        value, order = (
-            item_of(self._outputs, index),
-            None if order is None else fields.integers(order),
-        )
+        value = item_of(self._outputs, index)
+        order = None if order is None else fields.integers(order)
         leaf = Fresh(index, named(KINDS, kind), order, exactly(bool, writeable))
         expect(order is None or is_permutation(order, value.ndim), "a result has no valid order")
         is_scalar = not value.shape and leaf.writeable
@@ -193,7 +188,7 @@ class RecipeReader:
         else:
             expect(tag == "argument", "a view has no owner")
             value = self._argument(owner)
-            strides = [stride for n, stride in zip(*base[1:3], strict=True) if n > 1]
+            strides = [stride for n, stride in zip(base.shape, base.strides, strict=True) if n > 1]
             strides_hold = self._strides is not None and self._strides[owner] == strides
         expect(base.shape == value.shape and region.size, "a view does not fit its array")
         kind = named(_PARTS, part)
@@ -211,10 +206,8 @@ class RecipeReader:
         swept = view.region
         for move in exactly(list, moves):
             axes, at = record(move, "axes", "outputs")
-            axes, indices = (
-                _read_layout(axes),
-                [item_of(self._outputs, n) for n in exactly(list, at)],
-            )
+            axes = _read_layout(axes)
+            indices = [item_of(self._outputs, n) for n in exactly(list, at)]
             are_integers = all(not x.shape and x.dtype.kind in "iu" for x in indices)
             fit = len(indices) == len(axes.shape) and axes.size > 0
             expect(are_integers and fit, "a view is not moved by one integer for each axis")
