@@ -81,9 +81,15 @@ def _round(number: Any, ndigits: int | None = None) -> Any:
 
 
 def _checked(
-    ufunc: Callable[..., Any], overflows: bool, python_type: type = float
+    ufunc: Callable[..., Any],
+    overflows: bool,
+    python_type: type = float,
+    is_pole: Callable[..., Any] | None = None,
 ) -> Callable[..., Any]:
-    """``math`` raises where NumPy makes NaN of a number, or inf of a finite one."""
+    """``math`` raises where NumPy makes NaN of a number, or inf of a finite one.
+
+    An inf is a domain error, unless the function ``overflows`` and is not at a pole.
+    """
 
     def function(*numbers: Any) -> Any:
         operands = [_scalar(x, python_type) for x in numbers]
@@ -91,7 +97,10 @@ def _checked(
             out = ufunc(*operands)
         was_nan = functools.reduce(operator.or_, map(np.isnan, operands))
         was_finite = functools.reduce(operator.and_, map(np.isfinite, operands))
-        require(was_nan | ~np.isnan(out), ValueError, "math domain error")
+        is_defined = was_nan | ~np.isnan(out)
+        if is_pole is not None:
+            is_defined = is_defined & ~(was_finite & is_pole(*operands))
+        require(is_defined, ValueError, "math domain error")
         error = (
             (OverflowError, "math range error") if overflows else (ValueError, "math domain error")
         )
@@ -120,7 +129,12 @@ def _special(name: str) -> Callable[..., Any]:
     return function
 
 
-_INVERSES = {f"a{name}": f"arc{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")}
+def _is_gamma_pole(x: Any) -> Any:
+    return (x <= 0) & (x == np.floor(x))
+
+
+_CIRCULAR_AND_HYPERBOLIC = ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+_INVERSES = [f"a{name}" for name in _CIRCULAR_AND_HYPERBOLIC]
 for _name in ("tanh", "atan", "asinh", "fabs", "cbrt", "degrees", "radians", "copysign", "atan2"):
     _for_traced(getattr(math, _name))(_total(getattr(np, _name)))
 for _name in (
@@ -138,17 +152,18 @@ for _name in (
     "fmod",
 ):
     _for_traced(getattr(math, _name))(_checked(getattr(np, _name), overflows=False))
-for _name in ("exp", "exp2", "expm1", "sinh", "cosh", "pow"):
+for _name in ("exp", "exp2", "expm1", "sinh", "cosh"):
     _for_traced(getattr(math, _name))(_checked(getattr(np, _name), overflows=True))
-for _name in ("sqrt", "exp", "log10", "sin", "cos", "tan", "sinh", "cosh", "tanh", *_INVERSES):
-    _for_traced(getattr(cmath, _name))(_checked(getattr(np, _name), _name != "log10", complex))
+for _name in ("sqrt", "exp", "log10", *_CIRCULAR_AND_HYPERBOLIC, *_INVERSES):
+    _overflows = _name not in ("log10", "atan", "atanh")  # which are infinite only at poles
+    _for_traced(getattr(cmath, _name))(_checked(getattr(np, _name), _overflows, complex))
 for _name in ("isnan", "isinf", "isfinite"):
     _for_traced(getattr(math, _name), getattr(cmath, _name))(_predicate(getattr(np, _name)))
+_for_traced(math.pow)(_checked(np.power, overflows=True, is_pole=lambda x, y: (x == 0) & (y < 0)))
 _for_traced(math.erf)(_total(_special("erf")))
 _for_traced(math.erfc)(_total(_special("erfc")))
-_for_traced(math.gamma)(_checked(_special("gamma"), overflows=True))
-_for_traced(math.lgamma)(_checked(_special("gammaln"), overflows=False))
-_for_traced(math.ldexp)(lambda x, i: np.ldexp(_scalar(x, float), i).item())
+_for_traced(math.gamma)(_checked(_special("gamma"), overflows=True, is_pole=_is_gamma_pole))
+_for_traced(math.lgamma)(_checked(_special("gammaln"), overflows=True, is_pole=_is_gamma_pole))
 _for_traced(math.modf)(lambda x: tuple(part.item() for part in np.modf(_scalar(x, float))))
 _for_traced(math.frexp)(lambda x: tuple(part.item() for part in np.frexp(_scalar(x, float))))
 _for_traced(cmath.phase)(lambda z: _total(np.arctan2)(z.imag, z.real))
@@ -156,9 +171,22 @@ _for_traced(cmath.polar)(lambda z: (_float(abs(z)), _total(np.arctan2)(z.imag, z
 _for_traced(cmath.rect)(lambda r, phi: _complex(r * np.cos(phi), r * np.sin(phi)))
 
 
+@_for_traced(math.ldexp)
+def _ldexp(x: Any, i: Any) -> Any:
+    x = _scalar(x, float)
+    with np.errstate(all="ignore"):
+        out = np.ldexp(x, i)
+    require(~np.isfinite(x) | np.isfinite(out), OverflowError, "math range error")
+    return out.item()
+
+
 def _remainder(x: Any, y: Any) -> Any:
-    small = np.fmod(x, 2 * y)  # exact, and it keeps the parity that settles a tie
-    return small - y * np.rint(small / y)
+    """The distance from the nearest multiple of ``y``, or in a tie from the even one."""
+    rest, size = np.fmod(x, y), abs(y)
+    behind, ahead = abs(rest), size - abs(rest)
+    is_odd = abs(np.fmod(x, 2 * y)) >= size
+    rounds_away = (behind > ahead) | ((behind == ahead) & is_odd)
+    return np.where(rounds_away, rest - np.copysign(size, rest), rest)[()]
 
 
 _for_traced(math.remainder)(_checked(_remainder, overflows=False))

@@ -1,5 +1,6 @@
 """Code written against plain NumPy, SciPy and math is transformed without an edit."""
 
+import cmath
 import contextlib
 import importlib
 import linecache
@@ -251,3 +252,41 @@ def test_compiled_code_cannot_write_to_an_array_that_overlaps_its_input():
 
     with pytest.raises(ft.UnsupportedError, match="correlate1d"):
         ft.grad(ft.plain_numpy(f))(1.0)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "auto"])
+@pytest.mark.parametrize(
+    ("function", "args", "error"),
+    [
+        (math.ldexp, (1.0, 5000), OverflowError),
+        (math.pow, (0.0, -1.0), ValueError),
+        (math.pow, (10.0, 400.0), OverflowError),
+        (math.gamma, (0.0,), ValueError),
+        (math.gamma, (200.0,), OverflowError),
+        (math.lgamma, (-2.0,), ValueError),
+        (math.lgamma, (1e308,), OverflowError),
+        (math.remainder, (1.0, 0.0), ValueError),
+        (cmath.atanh, (1.0,), ValueError),
+        (cmath.atan, (1j,), ValueError),
+    ],
+)
+def test_poles_and_overflows_raise_what_python_does(function, args, error, backend):
+    def f(*numbers):
+        return function(*numbers)
+
+    for call in (f, ft.jit(ft.plain_numpy(f), backend=backend)):
+        with pytest.raises(error):
+            call(*args)
+
+
+def test_remainder_is_exact():
+    xs = [0.0, -4.0, 1.0, 3.0, -3.0, 5.0, 0.25, 0.15, 1.7e308, 5e-324]
+    pairs = [(x, y) for x in xs for y in (2.0, -2.0, 0.1, 1e308, math.inf)]
+
+    def f(x, y):
+        return math.remainder(x, y)
+
+    got = ft.vmap(ft.plain_numpy(f))(*np.transpose(pairs))
+    assert [x.hex() for x in got] == [f(x, y).hex() for x, y in pairs]
+    assert ft.grad(ft.plain_numpy(f), (0, 1))(7.5, 2.0) == (1.0, -4.0)
+    assert ft.grad(ft.plain_numpy(f), (0, 1))(7.5, -2.0) == (1.0, 4.0)
