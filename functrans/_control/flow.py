@@ -206,7 +206,9 @@ def while_loop(
 ) -> Any:
     """``while cond_fun(val): val = body_fun(val)``. Under ``vmap`` each example stops on its own.
 
-    In a graph it is one loop, which reverse mode cannot differentiate.
+    ``val`` starts as ``init_val``, and its last value is returned. It is a pytree that keeps its
+    structure, shapes and dtypes. Under ``jit`` and ``make_fx`` the loop is one op, which reverse
+    mode cannot differentiate.
     """
     if not _is_capturing():
         carry = _run_directly("while_loop", lambda x: x, (init_val,))
@@ -249,6 +251,10 @@ def scan(
 ) -> Any:
     """Run ``carry, y = f(carry, x)`` along the first axis of ``xs``: the last carry and stacked ys.
 
+    The carry starts as ``init``, and keeps its structure, shapes and dtypes. With ``xs=None``,
+    ``length`` gives the number of steps. ``reverse`` starts from the end, and leaves each ``y`` at
+    the index of its ``x``.
+
     The body is traced once, so the length does not affect the time to compile. ``unroll`` is
     JAX's hint, and has no effect.
     """
@@ -284,7 +290,7 @@ def fori_loop(
     *,
     unroll: int | bool | None = None,
 ) -> Any:
-    """``for i in range(lower, upper): val = body_fun(i, val)``.
+    """``for i in range(lower, upper): val = body_fun(i, val)``, starting from ``init_val``.
 
     With fixed bounds it is a ``scan``, and with traced ones a ``while_loop``. ``unroll`` is
     JAX's hint, and has no effect.
@@ -330,5 +336,8 @@ def _run_checkpoint(function: Any, args: Any, kwargs: Any) -> Any:
 
 
 def checkpoint(f: Callable[Parameters, Result]) -> Callable[Parameters, Result]:
-    """``f``, whose intermediates reverse mode computes again instead of keeping them."""
+    """``f``, whose intermediates reverse mode computes again instead of keeping them.
+
+    That trades time for memory. Under a transform, ``f`` may not write to its arguments.
+    """
     return Transformed(_run_checkpoint, f, {})

@@ -29,7 +29,7 @@ Rule = Callable[..., Any] | None
 def _leaf_position(boundary: Boundary, args: Sequence[Any], index: int) -> int:
     if not -len(args) <= index < len(args) or not is_array(args[index]):
         raise ArgumentError(
-            f"{boundary.name} views or writes argument {index}, which is no array.",
+            f"{boundary.name} views or writes argument {index}, which is not an array.",
             "Pass an array there, by position.",
         )
     return boundary.spans[index % len(args)].start

@@ -62,7 +62,8 @@ def _run_custom(
     name, args = name_of(function), _by_position(function, args, kwargs)
     if not rules:
         raise ArgumentError(
-            f"{name} has been given no derivative rule.", "Call its defjvp or defvjp."
+            f"{name} has been given no derivative rule.",
+            "Call defjvp on the result of custom_jvp, or defvjp on that of custom_vjp.",
         )
     if len(rules) == 1 and rules_being_transposed(args):
         # A rule uses it as a linear map, so it is the function itself that must be transposed.
@@ -111,14 +112,33 @@ class CustomJvp(_Custom):
     """A function that has, or is about to be given, a forward-mode rule."""
 
     def defjvp(self, rule: Callable[..., Any]) -> Callable[..., Any]:
-        """``rule(*nondiff_args, primals, tangents)`` gives ``(output, its tangent)``."""
+        """Set the rule, and return it, so that this can be a decorator.
+
+        ``rule(*nondiff_args, primals, tangents)`` gives ``(output, its tangent)``. ``primals`` and
+        ``tangents`` are tuples, with one item for each other argument.
+        """
         self._options["rules"] = [rule]
         return rule
 
     def defjvps(self, *terms: Callable[..., Any] | None) -> None:
-        """Give one ``term(tangent, output, *primals)`` per argument. None means no dependence."""
+        """Give one ``term(tangent, output, *primals)`` per argument. None means no dependence.
 
-        def rule(primals: Any, tangents: Any) -> Any:
+        The output's tangent is the sum of the terms. With ``nondiff_argnums``, use ``defjvp``.
+        """
+
+        def rule(*given: Any) -> Any:
+            *fixed, primals, tangents = given
+            if fixed:
+                raise ArgumentError(
+                    f"{name_of(self)} has nondiff_argnums, which defjvps does not take.",
+                    "Use defjvp, or drop nondiff_argnums and give None as those arguments' terms.",
+                )
+            if len(terms) != len(primals):
+                raise ArgumentError(
+                    f"{name_of(self)} got {len(primals)} arguments, "
+                    f"but the number of terms given to its defjvps is {len(terms)}.",
+                    "Give one term for each argument, with None where it has no derivative.",
+                )
             out = self(*primals)
             pairs = zip(terms, tangents, strict=True)
             parts = [term(tangent, out, *primals) for term, tangent in pairs if term]
@@ -132,8 +152,9 @@ class CustomVjp(_Custom):
     """A function that has, or is about to be given, a reverse-mode rule."""
 
     def defvjp(self, fwd: Callable[..., Any], bwd: Callable[..., Any]) -> None:
-        """``fwd(*args)`` gives ``(output, residuals)``.
+        """Set the rules of the forward and the backward pass.
 
+        ``fwd(*args)`` gives ``(output, residuals)``, where the residuals are any pytree.
         ``bwd(*nondiff_args, residuals, cotangent)`` gives a tuple of cotangents, one for each other
         argument, by the conjugate transpose. None means zero.
         """
@@ -141,10 +162,20 @@ class CustomVjp(_Custom):
 
 
 def custom_jvp(f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> CustomJvp:
-    """``f``, differentiated in both modes by the rule given to its ``defjvp``."""
+    """``f``, differentiated in both modes by the rule given to its ``defjvp``.
+
+    The arguments at ``nondiff_argnums`` have no derivative, and come first in a call of the rule.
+    The rule must be linear in the tangents, since reverse mode transposes it. ``f`` may not write
+    to its arguments, and its results are never views.
+    """
     return CustomJvp(_run_custom, f, {"nondiff_argnums": tuple(nondiff_argnums), "rules": []})
 
 
 def custom_vjp(f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> CustomVjp:
-    """``f``, differentiated in both modes by the rules given to its ``defvjp``."""
+    """``f``, differentiated in both modes by the rules given to its ``defvjp``.
+
+    The arguments at ``nondiff_argnums`` have no derivative, and come first in a call of ``bwd``.
+    Forward mode transposes ``bwd``, and so needs it to be linear in the cotangent. ``f`` may not
+    write to its arguments, and its results are never views.
+    """
     return CustomVjp(_run_custom, f, {"nondiff_argnums": tuple(nondiff_argnums), "rules": []})

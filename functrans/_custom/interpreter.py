@@ -45,6 +45,8 @@ class Interpreter(Level):
     """One call of a function, during which every op on its own tensors comes to ``apply``.
 
     It sees pure ops, never a view or a write, so the user's aliasing is right by construction.
+    Subclass it, override any of ``wrap``, ``apply`` and ``lower``, and call ``run`` on a new
+    instance each time.
     """
 
     def __init__(self) -> None:

@@ -160,7 +160,7 @@ def debug_mode(
     A failed check raises ``InvariantError``. With ``nans``, so does the first op that makes a NaN.
     ``skip`` switches checks off by name: aliasing, frozen, consumption, layout, levels, types and
     compiled. ``FUNCTRANS_DEBUG=1`` turns them on for a process, and ``debug_mode(False)`` turns
-    them off for a block.
+    them off for a block. In ``with debug_mode() as report``, ``report.checks`` is the count.
     """
     skipped = {skip} if isinstance(skip, str) else set(skip)
     if unknown := skipped - {*CHECKS}:

@@ -158,10 +158,11 @@ class _Name(str):
 
 
 class Graph:
-    """A captured function. It can be called, printed and transformed again.
+    """A function that ``make_fx`` has captured. It can be called, printed and transformed again.
 
     A call checks what tracing assumed: the structure, shapes and dtypes of the arguments, any
-    layouts and overlaps that mattered, and the branches taken. Other input is refused.
+    layouts and overlaps that mattered, and the branches taken. Other input raises
+    ``GraphMismatchError``. A graph never changes: each edit returns a new one.
     """
 
     __module__ = "functrans"
@@ -212,21 +213,34 @@ class Graph:
         value = operand_value(leaf)
         if (value.shape, value.dtype) != (traced.shape, traced.dtype):
             raise _mismatch(f"leaf {position} was {describe(traced)}, not {describe(value)}")
-        weakness_differs = (kind is WEAK) != (kind_of(leaf) is WEAK)
-        if (written and not is_array(leaf)) or (weakness_differs and self._trace.has_narrow_dtypes):
-            raise _mismatch(f"leaf {position} was another of Python number, NumPy scalar and array")
+        if written and not is_array(leaf):
+            raise _mismatch(f"leaf {position} was an array, which it writes to, not a scalar")
+        if self._trace.has_narrow_dtypes and (kind is WEAK) != (kind_of(leaf) is WEAK):
+            then, now = ("Python", "NumPy") if kind is WEAK else ("NumPy", "Python")
+            raise _mismatch(
+                f"leaf {position} was a {then} value, not a {now} one, which promotes differently"
+            )
         if written and not entry_layout(leaf).writeable:
             raise ValueError("assignment destination is read-only")
         return value
 
     def to_jax(self) -> Callable[..., Any]:
-        """The graph as a function that JAX can jit, differentiate and export."""
+        """The graph as a function that JAX can jit, differentiate and export.
+
+        It takes the shapes and dtypes that were traced, so 64-bit ones need ``jax.enable_x64``.
+        Writes to arguments, random draws, custom derivatives and ops that JAX lacks raise
+        ``UnsupportedError``.
+        """
         # JAX is optional, and what knows it lies above this layer, so it is loaded by name.
         return importlib.import_module("functrans._compile.xla.export").to_jax(self)  # type: ignore[no-any-return]
 
     @property
     def nodes(self) -> tuple[GraphNode, ...]:
-        """The ops in the order that they run, as read-only nodes."""
+        """The ops in the order that they run, as read-only nodes.
+
+        Each has the name of its ``op``, its ``args`` (nodes or constants) and ``params``, its
+        result's ``shape``, ``dtype`` and ``aliasing``, and the ``source`` line that made it.
+        """
         return nodes_of(self._program)
 
     @property

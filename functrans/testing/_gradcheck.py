@@ -214,10 +214,14 @@ def gradcheck(
     and the tolerances default to what suits the least precise dtype. On a mismatch it raises
     ``GradcheckError``, or returns False if ``raise_exception`` is unset.
 
-    With ``fast`` it compares only random projections of the Jacobian, at a fixed number of calls.
+    ``modes`` names the checks to make, out of ``"reverse"``, ``"forward"``, ``"batched"`` and
+    ``"repeat"``. With ``fast`` it compares only random projections of the Jacobian, at a fixed
+    number of calls.
     """
     if not {*modes} <= {*MODES} or not {*modes} - {"batched"}:
-        raise ArgumentError(f"modes is {modes!r}.", f"Choose from {MODES}, and not only 'batched'.")
+        raise ArgumentError(
+            f"modes is {modes!r}.", f"Give a tuple of names from {MODES}, and not only 'batched'."
+        )
     try:
         _compare(*_prepare(f, inputs), fast, modes, eps, atol, rtol)
     except GradcheckError:
@@ -230,7 +234,10 @@ def gradcheck(
 def gradgradcheck(
     f: Callable[..., Any], inputs: tuple[Any, ...], *, raise_exception: bool = True, **options: Any
 ) -> bool:
-    """Check second derivatives: ``gradcheck`` of the pullback, by inputs and cotangents alike."""
+    """Check second derivatives: ``gradcheck`` of the pullback, by inputs and cotangents alike.
+
+    It returns and raises as ``gradcheck`` does, and passes ``options`` on to it.
+    """
     function, xs, ys = _prepare(f, inputs)
     cotangents = ys.unpack(np.random.default_rng(0).uniform(0.5, 1.5, ys.vector.size))
 

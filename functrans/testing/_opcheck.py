@@ -40,9 +40,14 @@ def _sharing(effects: Sequence[Any]) -> list[bool]:
 
 
 def _agree(check: str, got: Sequence[Any], want: Sequence[Any]) -> None:
-    for x, y in zip(map(np.asarray, got), map(np.asarray, want), strict=len(got) == len(want)):
+    if len(got) != len(want):
+        raise InvariantError(
+            f"opcheck failed under {check}: its results and arguments came to {len(got)} arrays "
+            f"and numbers, not {len(want)}"
+        )
+    for x, y in zip(map(np.asarray, got), map(np.asarray, want), strict=True):
         tolerance = np.finfo(y.dtype).eps ** 0.5 if y.dtype.kind in "fc" else 0
-        alike = (len(got), x.shape, x.dtype) == (len(want), y.shape, y.dtype)
+        alike = (x.shape, x.dtype) == (y.shape, y.dtype)
         scale = np.max(np.abs(y[np.isfinite(y)]), initial=0) if tolerance else 0
         if not alike or not np.allclose(x, y, tolerance, tolerance * scale, equal_nan=True):
             raise InvariantError(f"opcheck failed under {check}: it gave {x!r}, not {y!r}")
@@ -94,7 +99,8 @@ def opcheck(
     """
     if type(args) is not tuple or order not in (None, 0, 1, 2):
         raise ArgumentError(
-            "opcheck takes a tuple of arguments, and an order up to 2.", "Write opcheck(op, (x,))."
+            f"opcheck was given its arguments as a {type(args).__name__}, and order={order!r}.",
+            "Give a tuple, as in opcheck(op, (x,)), and an order of 0, 1, 2 or None.",
         )
     args = on_host(args)
     if order is None:

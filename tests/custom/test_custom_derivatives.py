@@ -141,6 +141,14 @@ def _with_backward(function, backward):
     return f
 
 
+@pytest.mark.parametrize(("nondiff", "match"), [((0,), "Use defjvp"), ((), "one term for each")])
+def test_terms_that_do_not_fit_the_arguments_are_explained(nondiff, match):
+    f = ft.custom_jvp(lambda n, x: n * x, nondiff_argnums=nondiff)
+    f.defjvps(lambda t, out, n, x: n * t)
+    with pytest.raises(ft.ArgumentError, match=match):
+        ft.grad(lambda x: f(2.0, x))(3.0)
+
+
 def _writes_outside(x):
     total = np.zeros(2)
     return _with_backward(total.__iadd__, lambda g: (g,))(x)

@@ -72,7 +72,7 @@ def to_jax(graph: Graph) -> Callable[..., Any]:
     trace, program = graph._trace, graph._program
     if trace.outcome.writes or trace.draws:
         raise UnsupportedError(
-            "a graph that writes to its arguments or draws random numbers is no JAX function.",
+            "a graph that writes to its arguments or draws random numbers cannot be given to JAX.",
             "Trace functionalize(f, write_back=False), and pass random numbers in as arguments.",
         )
     run = _flat_function(

@@ -53,7 +53,7 @@ def _options() -> dict[str, Any]:
     canary = jax.jit(lambda x, y: ((x + 1e16) - 1e16, x * x - y * y), compiler_options=options)
     with scope():
         if any(np.any(part) for part in canary(np.array([0.1, 0.3]), np.array([0.1, 0.3]))):
-            message = f"XLA in JAX {jax.__version__} rounds some expressions otherwise than NumPy"
+            message = f"XLA in JAX {jax.__version__} rounds some expressions differently from NumPy"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
     return options
 
