@@ -255,8 +255,8 @@ def scan(
     ``length`` gives the number of steps. ``reverse`` starts from the end, and leaves each ``y`` at
     the index of its ``x``.
 
-    The body is traced once, so the length does not affect the time to compile. ``unroll`` is
-    JAX's hint, and has no effect.
+    Under ``jit`` and ``make_fx`` the loop is one op, so the length does not affect the time to
+    compile. ``unroll`` is JAX's hint, and has no effect.
     """
     count = _length(pytree.leaves(xs), length)
     items = pytree.map_leaves(lambda x: np.broadcast_to(x.dtype.type(0), x.shape[1:])[()], xs)
