@@ -28,6 +28,8 @@ FIXTURES = Path(__file__).parent / "fixtures"
 
 for _module in functrans.scipy.__all__:  # each declares its ops when it is first used
     getattr(functrans.scipy, _module)
+for _name in ft.__all__:  # as do jit and custom_op
+    getattr(ft, _name)
 PRIMITIVES = set(OPS)  # read now, since other tests declare ops of their own when they run
 
 
