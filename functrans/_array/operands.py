@@ -35,7 +35,7 @@ class ArrayLike:
 
 def is_device_array(x: Any) -> bool:
     cls = type(x)
-    return cls.__module__.startswith("jax") and isinstance(x, sys.modules["jax"].Array)
+    return str(cls.__module__).startswith("jax") and isinstance(x, sys.modules["jax"].Array)
 
 
 def supported(dtype: Any) -> DType:

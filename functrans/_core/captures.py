@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from functrans._core.source import is_library_file, is_library_module, own_package
+from functrans._core.source import is_library_file, is_library_module, module_of, own_package
 from functrans._core.spec import NDArray
 
 MISSING: Any = object()
@@ -183,7 +183,7 @@ class Captures:
                 (name, getattr(found, part, None)) for part in ("fget", "fset", "func")
             ]
         elif isinstance(found, types.ModuleType | type):
-            module = found.__module__ if isinstance(found, type) else found.__name__
+            module = module_of(found) if isinstance(found, type) else found.__name__
             if self._is_user_module(module):
                 self._owners.append((found.__name__, found, set()))
                 self._pending += [(name, base) for base in getattr(found, "__bases__", ())]
@@ -239,7 +239,7 @@ class Captures:
             return
         state = getattr(found, "__dict__", {})
         self._pending.append((name, state.get("__wrapped__", getattr(found, "__func__", None))))
-        if type(found).__module__.partition(".")[0] == "functrans":
+        if module_of(type(found)).partition(".")[0] == "functrans":
             options = state.get("_options", {})  # a transform's, which may hold custom rules
             if packages := options.get("packages"):
                 self._packages.update(packages)
@@ -248,7 +248,7 @@ class Captures:
             return  # a compiled function's cache is no part of what it computes
         self._owners.append((name, found, set()))
         self._pending.append((name, type(found)))
-        if not self._is_user_module(type(found).__module__):
+        if not self._is_user_module(module_of(type(found))):
             self._visit_library_state(name, found)
 
     def _visit_library_state(self, label: str, found: Any) -> None:
@@ -284,7 +284,7 @@ class Captures:
         if (
             hasattr(owner, "__dict__")
             and not is_class
-            and self._is_user_module(type(owner).__module__)
+            and self._is_user_module(module_of(type(owner)))
         ):
             # An attribute that is set later would hide the class's, or change what hasattr says.
             for name in self._attributes - present - followed:

@@ -45,6 +45,12 @@ def package_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__")).partition(".")[0]
 
 
+def module_of(cls: type) -> str:
+    """The name of a class's module. Some of Cython's types have a descriptor in its place."""
+    name: object = cls.__module__
+    return name if isinstance(name, str) else "builtins"
+
+
 def is_library_module(name: str) -> bool:
     module = sys.modules.get(name)
     if module is None or name == "__main__":

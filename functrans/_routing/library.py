@@ -134,7 +134,8 @@ def _scientific(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     if (numpys := _numpys_equal(function)) and not is_constant((args, kwargs)):
         hints = ("workers", "overwrite_x")  # which change no result
         return call(numpys, args, {key: x for key, x in kwargs.items() if key not in hints})
-    if type(function) is types.MethodType and not is_implemented(function):
+    of_instance = type(function) is types.MethodType and not isinstance(function.__self__, type)
+    if of_instance and not is_implemented(function):
         # The methods of a frozen distribution are registered once, not for each instance.
         function, args = function.__func__, (function.__self__, *args)
     return call(function, args, kwargs)

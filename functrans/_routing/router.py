@@ -15,7 +15,7 @@ import numpy as np
 from functrans import numpy as traced_numpy
 from functrans._array.array import Array
 from functrans._array.operands import has_array
-from functrans._core.source import is_library_file, is_library_module
+from functrans._core.source import is_library_file, is_library_module, module_of
 from functrans._routing import construction, library, proxies
 from functrans._routing.fresh import fresh
 from functrans._routing.proxies import class_attribute
@@ -38,7 +38,9 @@ _REFLECTED = {"eq": "__eq__", "lt": "__gt__", "le": "__ge__", "gt": "__lt__", "g
 _DELEGATING = frozenset({abs, float, int, complex, round, next})
 _ITERATING = frozenset({list, tuple, enumerate, zip, sum})
 # Library functions that only call what we route.
-_PLAIN_CODE = frozenset({("dataclasses", "replace"), ("statistics", "fmean")})
+_PLAIN_CODE = frozenset(
+    {("dataclasses", "replace"), ("dataclasses", "_replace"), ("statistics", "fmean")}
+)
 _SINGLE_DISPATCH = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
 _CONTEXT_MANAGER = contextlib.contextmanager(lambda: iter(())).__code__
 
@@ -86,7 +88,7 @@ class Router:
             return lambda *args, **kwargs: _functional.call_vectorized(
                 function, pyfunc, args, kwargs
             )
-        if cls.__module__.startswith("numba") and hasattr(function, "py_func"):
+        if module_of(cls).startswith("numba") and hasattr(function, "py_func"):
             return partial(self._uncompiled, function)
         found = library.replacement(function)
         if is_callback := library.callback_test(function):
@@ -237,7 +239,7 @@ class Router:
             return False
         if cls not in self._user_classes:
             self._user_classes[cls] = any(
-                base.__flags__ & _HEAP_TYPE and self._is_user_module(base.__module__)
+                base.__flags__ & _HEAP_TYPE and self._is_user_module(module_of(base))
                 for base in cls.__mro__
             )
         return self._user_classes[cls]

@@ -24,6 +24,7 @@ from functrans.numpy._linalg import lapack_dtype, per_matrix_result, rectangular
 _EMPTY = np.empty((0, 0))
 EigResult, EighResult = type(np.linalg.eig(_EMPTY)), type(np.linalg.eigh(_EMPTY))
 QRResult, SVDResult = type(np.linalg.qr(_EMPTY)), type(np.linalg.svd(_EMPTY))
+_ALWAYS_COMPLEX = np.linalg.eigvals(_EMPTY).dtype.kind == "c"  # from NumPy 2.5
 
 
 @implements(np.linalg.cholesky)
@@ -72,9 +73,8 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
     return per_matrix_result(spectra.eigvalsh(square(a), lower=lower), a)
 
 
-def _real_if_possible(a: Array, *parts: Value) -> list[Any]:
-    """The eigenvalues and anything that follows them, in the dtype that NumPy would choose."""
-    arrays = [per_matrix_result(x, a) for x in parts]
+def real_if_possible(a: Array, arrays: list[Any]) -> list[Any]:
+    """The eigenvalues of ``a`` and anything that follows them, made real if they are."""
     if a.dtype.kind == "c" or not unanimous(
         np.all(arrays[0].imag == 0),
         "whether the eigenvalues are real, and so their dtype,",
@@ -83,6 +83,11 @@ def _real_if_possible(a: Array, *parts: Value) -> list[Any]:
         return arrays
     # NumPy works in double precision, so only then is the real part left as a view.
     return [x.real.copy("K") if a.dtype == np.float32 else x.real for x in arrays]
+
+
+def _in_numpys_dtype(a: Array, *parts: Value) -> list[Any]:
+    arrays = [per_matrix_result(x, a) for x in parts]
+    return arrays if _ALWAYS_COMPLEX else real_if_possible(a, arrays)
 
 
 def general_spectrum(matrix: Value) -> tuple[Value, Value]:
@@ -97,13 +102,13 @@ def general_spectrum(matrix: Value) -> tuple[Value, Value]:
 @implements(np.linalg.eig)
 def eig(a: Any) -> Any:
     a = as_array(a)
-    return EigResult(*_real_if_possible(a, *general_spectrum(square(a))))
+    return EigResult(*_in_numpys_dtype(a, *general_spectrum(square(a))))
 
 
 @implements(np.linalg.eigvals)
 def eigvals(a: Any) -> Any:
     a = as_array(a)
-    return _real_if_possible(a, spectra.eig(square(a))[0])[0]
+    return _in_numpys_dtype(a, spectra.eig(square(a))[0])[0]
 
 
 def _lock_singular_vectors(u: Value, v: Value) -> tuple[Value, Value]:

@@ -234,7 +234,9 @@ def einsum(*operands: Any, out: Any = None, optimize: Any = False, **kwargs: Any
     _check_lengths(inputs, arrays)
     if len(arrays) == 1 and out is None and set(output) == set(inputs[0]):
         # As in NumPy, `dtype` and `order` have no effect on a view.
-        return _relabelled(arrays[0], inputs[0], output) if output else result(read(arrays[0]))
+        if output:
+            return _relabelled(arrays[0], inputs[0], output)
+        return _new(read(arrays[0]), subscripts, arrays, optimize, "K")
     casting = kwargs.get("casting", "safe")
     dtype = _common_dtype(arrays, out, kwargs.get("dtype"), casting)
     terms = [_term(x, labels, dtype) for x, labels in zip(arrays, inputs, strict=True)]

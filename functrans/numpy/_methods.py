@@ -46,9 +46,9 @@ def _compress(array: Array, condition: Any, axis: Any = None, out: Any = None) -
 
 @implements(np.ndarray.sort)
 def _sort(
-    array: Array, axis: int = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    array: Array, axis: int = -1, kind: Any = None, order: Any = None, **options: Any
 ) -> None:
-    array[...] = np.sort(array, normalize_axis_index(axis, array.ndim), kind, order, stable=stable)
+    array[...] = np.sort(array, normalize_axis_index(axis, array.ndim), kind, order, **options)
 
 
 @implements(np.ndarray.partition)

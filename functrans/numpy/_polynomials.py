@@ -15,9 +15,12 @@ from functrans._array.array import Array
 from functrans._array.operands import as_array, value_of
 from functrans._array.registry import implements
 from functrans._core.errors import UnsupportedError, ValueDependenceError
+from functrans._ops import spectra
 from functrans._ops.control import opaque
 from functrans.numpy._composition import composed
 from functrans.numpy._decisions import holds
+from functrans.numpy._decompositions import real_if_possible
+from functrans.numpy._linalg import per_matrix_result, square
 
 
 def _coefficients(p: Any) -> Any:
@@ -135,7 +138,8 @@ def _companion_eigenvalues(p: Any) -> Any:
         return as_array(np.zeros(0))
     companion = as_array(np.eye(len(p) - 1, k=-1, dtype=p.dtype))
     companion[0] = -p[1:] / p[0]
-    return np.linalg.eigvals(companion)
+    values = spectra.eig(square(companion))[0]
+    return real_if_possible(companion, [per_matrix_result(values, companion)])[0]
 
 
 def _detached(x: Any) -> Any:

@@ -2,7 +2,6 @@
 
 import math
 import operator
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -210,8 +209,7 @@ def cross(
     dtype = np.promote_types(a.dtype, b.dtype)
     u, v = _components(a, axisa, dtype), _components(b, axisb, dtype)
     if len(u) == 2 or len(v) == 2:
-        message = "Arrays of 2-dimensional vectors are deprecated since NumPy 2.0"
-        warnings.warn(message, DeprecationWarning, stacklevel=2)
+        np.cross(np.zeros(len(u)), np.zeros(len(v)))  # which warns, or from NumPy 2.5 refuses
 
     def minor(i: int, j: int) -> Any:
         """A missing third component is left out, since as a zero it could meet an infinity."""

@@ -19,34 +19,52 @@ from functrans._ops import ordering, reductions, shapes
 from functrans.numpy._composition import composed
 from functrans.numpy._taking import take_along_axis
 
+_NO_VALUE: Any = np._NoValue
+
 
 def _with_axis(a: Any, axis: Any) -> tuple[Any, int]:
     array = np.ravel(as_array(a)) if axis is None else as_array(a)
     return array, normalize_axis_index(0 if axis is None else axis, array.ndim)
 
 
-def _stable_order(array: Any, axis: int) -> Any:
+def _stable_order(array: Any, axis: int, descending: Any = False) -> Any:
+    if descending is not _NO_VALUE and descending:  # NaNs stay last, and ties keep their order
+        array = -array if array.dtype.kind in "fc" else ~array
     return Array(reductions.argsort(value_of(array), axis=axis))
 
 
 def _validate(function: Callable[..., Any], *args: Any, **options: Any) -> None:
     """Let NumPy object to options that, when valid, choose only among algorithms."""
-    function(np.zeros(1), *args, **options)
+    function(np.zeros(1), *args, **{k: x for k, x in options.items() if x is not _NO_VALUE})
 
 
 @composed(np.argsort)
 def argsort(
-    a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None
+    a: Any,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: Any = _NO_VALUE,
 ) -> Any:
-    _validate(np.argsort, kind=kind, order=order, stable=stable)
-    return _stable_order(*_with_axis(np.atleast_1d(as_array(a)), axis))
+    _validate(np.argsort, kind=kind, order=order, stable=stable, descending=descending)
+    return _stable_order(*_with_axis(np.atleast_1d(as_array(a)), axis), descending)
 
 
 @composed(np.sort)
-def sort(a: Any, axis: Any = -1, kind: Any = None, order: Any = None, *, stable: Any = None) -> Any:
-    _validate(np.sort, kind=kind, order=order, stable=stable)
+def sort(
+    a: Any,
+    axis: Any = -1,
+    kind: Any = None,
+    order: Any = None,
+    *,
+    stable: Any = None,
+    descending: Any = _NO_VALUE,
+) -> Any:
+    _validate(np.sort, kind=kind, order=order, stable=stable, descending=descending)
     array, axis = _with_axis(a, axis)
-    return take_along_axis(array, _stable_order(array, axis), axis)
+    return take_along_axis(array, _stable_order(array, axis, descending), axis)
 
 
 @composed(np.sort_complex)

@@ -42,11 +42,18 @@ def _lies_within(region: Layout, whole: Layout) -> bool:
 
 @implements(stride_tricks.as_strided)
 def as_strided(
-    x: Any, shape: Any = None, strides: Any = None, subok: bool = False, writeable: bool = True
+    x: Any,
+    shape: Any = None,
+    strides: Any = None,
+    subok: bool = False,
+    writeable: bool = True,
+    *,
+    check_bounds: bool | None = None,
 ) -> Any:
     array, (shape, strides) = as_any_array(x), decided((shape, strides), "a shape or a stride")
     if type(array) is not Array:
-        return stride_tricks.as_strided(array, shape, strides, subok, writeable)
+        options: Any = {"check_bounds": True} if check_bounds else {}  # ours are always checked
+        return stride_tricks.as_strided(array, shape, strides, subok, writeable, **options)
     note_layout_mattered()
     cell, layout = cell_of(array), layout_of(array)
     shape = layout.shape if shape is None else np.broadcast_to(0, tuple(shape)).shape

@@ -1,5 +1,6 @@
 """``scipy.linalg``'s factorisations and spectra."""
 
+import inspect
 from typing import Any
 
 import numpy as np
@@ -132,13 +133,16 @@ def eig(
     return values, vectors.real if is_real else vectors
 
 
+_EIGVALS = inspect.signature(scipy.linalg.eigvals)  # SciPy 1.18 put overwrite_b in the middle
+
+
 @composed(scipy.linalg.eigvals)
-def eigvals(
-    a: Any,
-    b: Any = None,
-    overwrite_a: bool = False,
-    check_finite: bool = True,
-    homogeneous_eigvals: bool = False,
+def eigvals(*args: Any, **kwargs: Any) -> Any:
+    return _eigvals(**_EIGVALS.bind(*args, **kwargs).arguments)
+
+
+def _eigvals(
+    a: Any, b: Any = None, check_finite: bool = True, homogeneous_eigvals: bool = False, **_: bool
 ) -> Any:
     refuse_keywords(
         "scipy.linalg.eigvals", b=b is not None, homogeneous_eigvals=homogeneous_eigvals

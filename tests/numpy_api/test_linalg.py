@@ -136,8 +136,12 @@ def test_the_dtype_of_eigenvalues_follows_the_values():
         assert compiled(a).dtype == onp.linalg.eigvals(a).dtype
         batch = onp.stack([a, 2 * a])
         close(ft.vmap(np.linalg.eigvals)(batch), loop(onp.linalg.eigvals, batch))
-    with pytest.raises(ft.ValueDependenceError, match="astype"):
-        ft.vmap(np.linalg.eigvals)(onp.stack([stretch, turn]))
+    mixed = onp.stack([stretch, turn])
+    if onp.linalg.eigvals(stretch).dtype.kind == "c":  # from NumPy 2.5
+        close(ft.vmap(np.linalg.eigvals)(mixed), onp.linalg.eigvals(mixed))
+    else:
+        with pytest.raises(ft.ValueDependenceError, match="astype"):
+            ft.vmap(np.linalg.eigvals)(mixed)
 
 
 def test_expm_is_accurate_along_a_very_long_direction():

@@ -10,6 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import functrans as ft
 
+BEFORE_2_5 = np.lib.NumpyVersion(np.__version__) < "2.5.0"
+
 
 def random(*shape):
     return np.random.default_rng(shape).normal(size=shape)
@@ -126,6 +128,28 @@ def test_an_infinite_tap_reaches_only_the_terms_that_it_is_in(rows):
     assert_array_equal(got, [np.convolve(x, taps) for x in signals])
 
 
+@pytest.mark.skipif(BEFORE_2_5, reason="older NumPy sorts upwards only")
+@pytest.mark.parametrize("dtype", [bool, np.uint8, np.int8, float, complex])
+def test_descending_sorts_keep_ties_in_order_and_nans_last(dtype):
+    x = np.array([1, 0, -128, 3, 1, 0, 3]).astype(dtype)
+    if x.dtype.kind in "fc":
+        x[1] = np.nan
+
+    def sorts(x):
+        in_place = x.copy()
+        in_place.sort(descending=True)
+        return in_place, np.sort(x, descending=True), x.argsort(stable=True, descending=True)
+
+    assert_array_equal(traced(sorts, x), sorts(x))
+
+
+@pytest.mark.skipif(BEFORE_2_5, reason="older NumPy only warns")
+def test_cross_of_plane_vectors_is_refused():
+    with pytest.raises(ValueError, match="3-dimensional"):
+        traced(np.cross, random(2), random(3))
+
+
+@pytest.mark.skipif(not BEFORE_2_5, reason="newer NumPy refuses")
 @pytest.mark.parametrize("sizes", [(2, 2), (2, 3), (3, 2)])
 def test_cross_of_plane_vectors_warns_and_agrees(sizes):
     for a, b in (random(sizes[0]), 1 + random(sizes[1])), (random(4, sizes[0]), random(sizes[1])):

@@ -4,6 +4,7 @@ import inspect
 
 import numpy as np
 import pytest
+import scipy.linalg
 
 import functrans.scipy
 from functrans._array.registry import IMPLEMENTATIONS
@@ -11,11 +12,30 @@ from functrans._array.registry import IMPLEMENTATIONS
 for _module in functrans.scipy.__all__:
     getattr(functrans.scipy, _module)
 
+# Parameters that came, went or changed their defaults within the supported versions.
+UNSETTLED = {
+    "argsort": {"descending"},
+    "sort": {"descending"},
+    "as_strided": {"check_bounds"},
+    "corrcoef": {"bias", "ddof"},
+    "reshape": {"shape", "newshape"},
+    "inv": {"assume_a", "lower"},
+    "qr": {"lwork"},
+    "sqrtm": {"disp", "blocksize"},
+    **{
+        f"{nan}{name}": {"interpolation"}
+        for nan in ("", "nan")
+        for name in ("quantile", "percentile")
+    },
+}
 
-def parameters(function):
+
+def parameters(function, ignored):
     """Names and how they are passed, with defaults that are plain values."""
     found = []
     for parameter in inspect.signature(function).parameters.values():
+        if parameter.name in ignored:
+            continue
         is_variadic = parameter.kind in (parameter.VAR_POSITIONAL, parameter.VAR_KEYWORD)
         is_nameless = is_variadic or parameter.kind is parameter.POSITIONAL_ONLY
         default = parameter.default
@@ -44,7 +64,10 @@ FUNCTIONS = {f"{f.__module__}.{f.__name__}": f for f in IMPLEMENTATIONS if has_s
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_the_signature_is_numpys(name):
     function = FUNCTIONS[name]
-    ours, numpys = parameters(IMPLEMENTATIONS[function]), parameters(function)
+    if function is scipy.linalg.eigvals:
+        pytest.skip("it binds its arguments by SciPy's own signature")
+    ignored = UNSETTLED.get(function.__name__, ())
+    ours, numpys = parameters(IMPLEMENTATIONS[function], ignored), parameters(function, ignored)
     if function is np.where:  # it reports defaults of None, yet treats None as a value to choose
         numpys[1:] = [(kind, name, repr(np._NoValue)) for kind, name, _ in numpys[1:]]
     assert ours == numpys
