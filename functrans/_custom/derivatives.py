@@ -161,21 +161,26 @@ class CustomVjp(_Custom):
         self._options["rules"] = [fwd, bwd]
 
 
-def custom_jvp(f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> CustomJvp:
+def _options(argnums: int | Sequence[int]) -> dict[str, Any]:
+    numbers = (argnums,) if isinstance(argnums, int) else tuple(argnums)
+    return {"nondiff_argnums": numbers, "rules": []}
+
+
+def custom_jvp(f: Callable[..., Any], nondiff_argnums: int | Sequence[int] = ()) -> CustomJvp:
     """``f``, differentiated in both modes by the rule given to its ``defjvp``.
 
     The arguments at ``nondiff_argnums`` have no derivative, and come first in a call of the rule.
     The rule must be linear in the tangents, since reverse mode transposes it. ``f`` may not write
     to its arguments, and its results are never views.
     """
-    return CustomJvp(_run_custom, f, {"nondiff_argnums": tuple(nondiff_argnums), "rules": []})
+    return CustomJvp(_run_custom, f, _options(nondiff_argnums))
 
 
-def custom_vjp(f: Callable[..., Any], nondiff_argnums: Sequence[int] = ()) -> CustomVjp:
+def custom_vjp(f: Callable[..., Any], nondiff_argnums: int | Sequence[int] = ()) -> CustomVjp:
     """``f``, differentiated in both modes by the rules given to its ``defvjp``.
 
     The arguments at ``nondiff_argnums`` have no derivative, and come first in a call of ``bwd``.
     Forward mode transposes ``bwd``, and so needs it to be linear in the cotangent. ``f`` may not
     write to its arguments, and its results are never views.
     """
-    return CustomVjp(_run_custom, f, {"nondiff_argnums": tuple(nondiff_argnums), "rules": []})
+    return CustomVjp(_run_custom, f, _options(nondiff_argnums))

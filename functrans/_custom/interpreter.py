@@ -44,7 +44,8 @@ class Tensor(dispatch.Tensor):
 class Interpreter(Level):
     """One call of a function, during which every op on its own tensors comes to ``apply``.
 
-    It sees pure ops, never a view or a write, so the user's aliasing is right by construction.
+    It sees ops on values, never a view or a write through one. Only a ``CONSUME`` op overwrites
+    anything, and only what a ``copy`` made for it, so a ``copy`` must always make new memory.
     Subclass it, override any of ``wrap``, ``apply`` and ``lower``, and call ``run`` on a new
     instance each time.
     """

@@ -70,6 +70,13 @@ def check_parts_apart(op: Op, out: Value) -> None:
         raise broken("aliasing", f"two parts of the result of {op} share memory, in {out!r}")
 
 
+def check_copied(operand: Value, out: Value) -> None:
+    """A wrapper's copy is about to be overwritten, so it must leave the original's memory."""
+    pairs = itertools.product(_buffers([operand]), _buffers([out]))
+    if any(itertools.starmap(np.shares_memory, pairs)):
+        raise broken("aliasing", f"the result of copy shares memory with its operand, in {out!r}")
+
+
 def run_kernel(op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
     """Run a kernel, and hold it to its aliasing annotation."""
     if np.ndarray not in map(type, operands):  # scalars have no memory to share or to change

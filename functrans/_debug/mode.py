@@ -57,6 +57,8 @@ class Checker:
                 out = level.process(op, operands, params)
                 if "aliasing" in names and (op is copy or op.aliasing is Aliasing.CONSUME):
                     memory.check_parts_apart(op, out)
+                    if op is copy:
+                        memory.check_copied(operands[0], out)
             if "levels" in names:
                 levels.check_nests(op, out if op.multiple else [out], level.number if level else 0)
             if "types" in names:

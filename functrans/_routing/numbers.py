@@ -214,6 +214,8 @@ def _dist(p: Any, q: Any) -> Any:
 
 @_for_traced(math.isclose)
 def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+    if is_constant((rel_tol, abs_tol)):
+        math.isclose(0, 0, rel_tol=rel_tol, abs_tol=abs_tol)  # which refuses negative tolerances
     a, b = _scalar(a, float), _scalar(b, float)
     allowed = np.maximum(rel_tol * np.maximum(abs(a), abs(b)), abs_tol)
     return ((a == b) | (np.isfinite(a) & np.isfinite(b) & (abs(a - b) <= allowed))).item()

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from functrans._core.callables import Parameters, Result
-from functrans._core.errors import FuncTransError, UntracedWriteError
+from functrans._core.errors import ArgumentError, FuncTransError, UntracedWriteError
 from functrans._core.source import is_library_file, is_plumbing, own_package, package_of
 from functrans._routing.router import Router
 from functrans._transforms.transformed import Transformed
@@ -64,7 +64,9 @@ def plain_numpy(
     It follows calls into the user's own code: whatever lies outside the standard library and the
     installed packages, plus the package of ``f`` and any in ``packages``, by name or as modules.
     """
-    given = [packages] if isinstance(packages, str | types.ModuleType) else packages
+    given = [packages] if isinstance(packages, str | types.ModuleType) else list(packages)
+    if not all(isinstance(package, str | types.ModuleType) for package in given):
+        raise ArgumentError(f"packages is {given!r}.", "Give modules, or their names.")
     names = {package if isinstance(package, str) else package.__name__ for package in given}
     if own := own_package(f):
         names.add(own)

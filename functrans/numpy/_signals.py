@@ -29,7 +29,7 @@ def _steps(x: Any, axis: int = -1) -> Any:
     if not x.ndim:
         raise ValueError("differences need input that is at least one dimensional")
     earlier, later = _neighbours(x, axis)
-    return later - earlier
+    return later != earlier if x.dtype.kind == "b" else later - earlier
 
 
 @implements(np.diff)
@@ -48,10 +48,8 @@ def diff(
     parts = [as_array(x) for x in (prepend, array, append) if x is not NO_VALUE]
     if len(parts) > 1:
         array = np.concatenate([x if x.ndim else np.broadcast_to(x, edge) for x in parts], axis)
-    difference = np.not_equal if array.dtype.kind == "b" else np.subtract
     for _ in range(n):
-        earlier, later = _neighbours(array, axis)
-        array = difference(later, earlier)
+        array = _steps(array, axis)
     return array
 
 

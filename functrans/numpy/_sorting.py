@@ -144,7 +144,11 @@ def digitize(x: Any, bins: Any, right: Any = False) -> Any:
         raise TypeError("x and bins may not be complex")
     if edges.ndim != 1:
         raise ValueError(f"bins must have one dimension, not {edges.ndim}")
-    rises, falls = np.any(edges[1:] > edges[:-1]), np.any(edges[1:] < edges[:-1])
-    require(~(rises & falls), ValueError, "bins must be monotonically increasing or decreasing")
+    earlier, later = edges[:-1], edges[1:]
+    changes = later != earlier
+    # The first change sets the direction, which for NumPy is downwards if it involves a NaN.
+    falls = np.any(changes & (np.cumsum(changes) == 1) & ~(later > earlier))
+    turns = np.any(np.where(falls, later > earlier, later < earlier))
+    require(~turns, ValueError, "bins must be monotonically increasing or decreasing")
     found = searchsorted(np.where(falls, edges[::-1], edges), x, side)
     return np.where(falls, edges.size - found, found)[()]

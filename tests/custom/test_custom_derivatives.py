@@ -228,7 +228,7 @@ def test_a_rule_may_apply_its_own_function_compiled():
 
 
 def test_python_scalars_keep_their_types():
-    f = ft.custom_jvp(lambda flag, x: (2 * x, 1), nondiff_argnums=(0,))
+    f = ft.custom_jvp(lambda flag, x: (2 * x, 1), nondiff_argnums=0)
     f.defjvp(lambda flag, p, t: (f(flag, *p), (t[0] * (3 if flag is True else 0), None)))
 
     def g(x):

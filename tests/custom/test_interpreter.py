@@ -68,6 +68,20 @@ def test_two_parts_in_one_memory_are_caught():
         Careless().run(fill, (rand(3),), (1.0,))
 
 
+def test_a_skipped_copy_is_caught():
+    class Thrifty(extend.Interpreter):
+        def apply(self, op, operands, params):
+            return operands[0] if op.name == "copy" else super().apply(op, operands, params)
+
+    def change(u):
+        v = u.copy()
+        v[0] = 9
+        return v - u
+
+    with ft.debug_mode(), pytest.raises(ft.InvariantError, match=r"aliasing.*copy"):
+        Thrifty().run(change, (rand(3),))
+
+
 doubled = ft.custom_jvp(lambda x: 2 * x)
 doubled.defjvps(lambda t, out, x: 2 * t)
 

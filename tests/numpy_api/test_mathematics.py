@@ -205,3 +205,21 @@ def test_a_magnitude_that_was_overwritten_is_squared_as_it_now_is():
         return np.sum(size**2)
 
     assert_allclose(ft.grad(f)(np.array([-1.0, 2.0])), [0.0, 40.0])
+
+
+@pytest.mark.parametrize("right", [False, True])
+def test_digitize_takes_numpys_view_of_bins_that_are_not_finite(right):
+    x = np.array([-np.inf, 0.0, 0.5, 1.0, np.inf, np.nan])
+    for bins in map(np.array, itertools.product([0.0, 1.0, np.inf, np.nan], repeat=3)):
+        try:
+            want = np.digitize(x, bins, right)
+        except ValueError:
+            with pytest.raises(ValueError, match="monotonic"):
+                traced(lambda x, bins: np.digitize(x, bins, right), x, bins)
+        else:
+            assert_array_equal(traced(lambda x, bins: np.digitize(x, bins, right), x, bins), want)
+
+
+def test_trapezoid_takes_boolean_points():
+    y, x = random(4), np.array([False, True, True, False])
+    assert_allclose(traced(np.trapezoid, y, x), np.trapezoid(y, x))

@@ -290,3 +290,13 @@ def test_remainder_is_exact():
     assert [x.hex() for x in got] == [f(x, y).hex() for x, y in pairs]
     assert ft.grad(ft.plain_numpy(f), (0, 1))(7.5, 2.0) == (1.0, -4.0)
     assert ft.grad(ft.plain_numpy(f), (0, 1))(7.5, -2.0) == (1.0, 4.0)
+
+
+def test_packages_are_modules_or_names():
+    with pytest.raises(ft.ArgumentError, match="modules, or their names"):
+        ft.plain_numpy(abs, packages=[3])
+
+
+def test_isclose_refuses_a_negative_tolerance():
+    with pytest.raises(ValueError, match="non-negative"):
+        ft.jit(ft.plain_numpy(lambda x: math.isclose(x, 1.0, rel_tol=-1.0)))(1.0)
