@@ -39,7 +39,7 @@ def test_values_alone_have_a_gradient_at_a_repeat(mode):
         lambda a: np.linalg.eigh(a).eigenvalues,
         lambda a: np.linalg.svd(a).S,
     ):
-        close(mode(lambda a, values=values: np.sum(values(a) ** 3))(a), 3 * a @ a)
+        close(mode(lambda a, values=values: np.sum(values(a) ** 3).real)(a), 3 * a @ a)
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -60,7 +60,7 @@ def test_a_principal_axis_has_a_gradient_whatever_the_rank_of_the_covariance():
 
 def test_a_defective_matrix_has_nan_eigenvalue_derivatives():
     jordan = onp.array([[1.0, 1.0], [0.0, 1.0]])
-    assert onp.isnan(ft.grad(lambda a: np.sum(np.linalg.eigvals(a) ** 3))(jordan)).all()
+    assert onp.isnan(ft.grad(lambda a: np.sum(np.linalg.eigvals(a) ** 3).real)(jordan)).all()
 
 
 @pytest.mark.parametrize("shape", [(3, 3), (4, 3), (3, 4), (12, 2), (2, 12), (30, 30)])
