@@ -23,7 +23,6 @@ MISSING = {
     *("asmatrix", "bmat", "from_dlpack", "frombuffer", "frompyfunc", "nested_iters"),
     *("save", "savetxt", "savez", "savez_compressed"),
 }
-REMOVED = {"in1d", "trapz"}  # deprecated in NumPy 2.3, and gone from 2.4
 TAKE_NO_NUMBERS = {
     *("busday_count", "busday_offset", "datetime_as_string", "datetime_data", "is_busday", "isnat"),
     *("fromfile", "fromregex", "fromstring", "genfromtxt", "load", "loadtxt"),
@@ -37,7 +36,7 @@ END = "<!-- Everything above this line is generated. -->\n"
 
 
 def functions(module):
-    members = {name: getattr(module, name) for name in module.__all__ if name not in REMOVED}
+    members = {name: getattr(module, name) for name in module.__all__}
     return {name: x for name, x in members.items() if callable(x) and not isinstance(x, type)}
 
 

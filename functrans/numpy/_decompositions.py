@@ -202,21 +202,27 @@ def pinv(a: Any, rcond: Any = None, hermitian: bool = False, *, rtol: Any = NO_V
     return invert_above_cutoff(matrix, cutoff, truncates=truncates, hermitian=bool(hermitian))[0]
 
 
-def least_squares(a: Any, b: Any, cutoff: Any, truncates: bool) -> tuple[Any, Any, Any]:
-    """The solution, the sum of squared residuals if LAPACK would give it, and the rank."""
+def least_squares(a: Any, b: Any, cutoff: Any, truncates: bool) -> tuple[Any, Any]:
+    """The solution and the rank."""
     if truncates:  # LAPACK takes a cutoff outside (0, 1) to mean its own rounding unit
         cutoff = np.where((cutoff <= 0) | (cutoff >= 1), np.finfo(a.dtype).eps / 2, cutoff)
     inverse, rank = invert_above_cutoff(value_of(a), cutoff, truncates=truncates)
     solution = inverse @ b
-    solution = solution + inverse @ (b - a @ solution)  # an explicit inverse loses digits
-    if a.shape[0] > a.shape[1] and unanimous(
+    return solution + inverse @ (b - a @ solution), rank  # an explicit inverse loses digits
+
+
+def has_residuals(a: Any, rank: Any) -> bool:
+    """Whether LAPACK would report the residuals of a least-squares problem."""
+    return bool(a.shape[0] > a.shape[1]) and unanimous(
         rank == a.shape[1],
         "whether lstsq's matrix has full rank, and so the shape of its residuals,",
         "Use pinv(a) @ b.",
-    ):
-        misses = b - a @ solution
-        return solution, np.sum(np.real(np.conj(misses) * misses), axis=0), rank
-    return solution, None, rank
+    )
+
+
+def squared_residuals(a: Any, b: Any, solution: Any) -> Any:
+    misses = b - a @ solution
+    return np.sum(np.real(np.conj(misses) * misses), axis=0)
 
 
 @composed(np.linalg.lstsq)
@@ -235,8 +241,8 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
     wide, narrow = np.result_type(dtype, float), np.finfo(dtype).dtype
     a, b = a.astype(wide), b.astype(wide)  # NumPy judges the rank in double precision
     cutoff = np.finfo(wide).eps * max(a.shape) if rcond is None else rcond
-    solution, squares, rank = least_squares(a, b, cutoff, rcond is not None)
-    residuals = np.empty(0) if squares is None else np.reshape(squares, -1)
+    solution, rank = least_squares(a, b, cutoff, rcond is not None)
+    residuals = np.ravel(squared_residuals(a, b, solution) if has_residuals(a, rank) else [])
     return (
         solution.astype(dtype),
         residuals.astype(narrow),

@@ -17,7 +17,13 @@ from functrans._ops.shapes import swap_last
 from functrans.numpy._composition import composed
 from functrans.numpy._decisions import unanimous
 from functrans.numpy._decompositions import general_spectrum, hermitian_spectrum
-from functrans.scipy._lapack import at_least_matrix, operands, require_matrix, require_square
+from functrans.scipy._lapack import (
+    BEFORE_1_18,
+    at_least_matrix,
+    operands,
+    require_matrix,
+    require_square,
+)
 
 
 @composed(scipy.linalg.cholesky)
@@ -33,6 +39,8 @@ def cho_factor(
     a: Any, lower: bool = False, overwrite_a: bool = False, check_finite: bool = True
 ) -> Any:
     factor = cholesky(a, lower, overwrite_a, check_finite)
+    if not BEFORE_1_18:
+        return factor, np.full(factor.shape[:-2], lower)
     written = np.tri(factor.shape[-1], dtype=bool)
     packed = np.where(written if lower else written.T, factor, as_array(a))
     return packed, np.full(factor.shape[:-2], lower) if factor.ndim > 2 else lower

@@ -4,12 +4,16 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 
 from functrans._array.array import result
 from functrans._array.operands import as_array, require, value_of
 from functrans._core.spec import Value
 from functrans._ops.linalg import as_column
 from functrans._ops.shapes import broadcast, reshape
+
+# SciPy 1.18 rewrote its linear algebra, and with it some types and unspecified values.
+BEFORE_1_18 = np.lib.NumpyVersion(scipy.__version__) < "1.18.0rc1"
 
 
 def require_finite(x: Any) -> None:

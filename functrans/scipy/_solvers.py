@@ -15,9 +15,15 @@ from functrans._ops.linalg import adjoint
 from functrans._ops.pointwise import where
 from functrans._ops.shapes import reshape, swap_last
 from functrans.numpy._composition import composed
-from functrans.numpy._decompositions import invert_above_cutoff, least_squares
+from functrans.numpy._decompositions import (
+    has_residuals,
+    invert_above_cutoff,
+    least_squares,
+    squared_residuals,
+)
 from functrans.scipy import _matrix_ops
 from functrans.scipy._lapack import (
+    BEFORE_1_18,
     at_least_matrix,
     common_stack,
     operands,
@@ -266,6 +272,13 @@ def lstsq(
     if len(require_matrix(a)) != len(b):
         raise ValueError(f"shapes {a.shape} and {b.shape} are incompatible")
     cutoff = matrices.epsilon(a) if cond is None else cond
-    solution, squares, rank = least_squares(a, b, cutoff, cond is not None)
-    residuals = np.empty(0, a.dtype) if squares is None else squares
-    return solution, residuals, rank.item(), np.linalg.svdvals(a)
+    solution, rank = least_squares(a, b, cutoff, cond is not None)
+    residuals = np.empty(0, a.dtype)
+    if BEFORE_1_18:
+        if has_residuals(a, rank):
+            residuals = squared_residuals(a, b, solution)
+        return solution, residuals, rank.item(), np.linalg.svdvals(a)
+    if len(a) > len(solution):
+        squares = squared_residuals(a, b, solution).astype(a.dtype)
+        residuals = np.where(rank < len(solution), np.nan, squares)
+    return solution, residuals, rank.astype(np.int64), np.linalg.svdvals(a)

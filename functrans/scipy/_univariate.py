@@ -72,8 +72,6 @@ class Member:
         is_below = z < self._lower if self._is_discrete else z <= self._lower
         is_above = z >= self._upper
         inside = formula(np.where(is_below | is_above, self._interior, z), *self._shapes)
-        if self._is_discrete:  # in SciPy 1.15, gammainc(nan, 0) is a number
-            inside = np.where(np.isnan(z), z, inside)
         return np.where(is_below, below, np.where(is_above, above, inside))
 
     def logpdf(self, x: Any) -> Any:

@@ -17,16 +17,8 @@ UNSETTLED = {
     "argsort": {"descending"},
     "sort": {"descending"},
     "as_strided": {"check_bounds"},
-    "corrcoef": {"bias", "ddof"},
-    "reshape": {"shape", "newshape"},
-    "inv": {"assume_a", "lower"},
     "qr": {"lwork"},
     "sqrtm": {"disp", "blocksize"},
-    **{
-        f"{nan}{name}": {"interpolation"}
-        for nan in ("", "nan")
-        for name in ("quantile", "percentile")
-    },
 }
 
 

@@ -52,6 +52,8 @@ def solvers():
     yield call("la.pinv(x, atol=1.6, return_rank=True)[0], la.pinv(x)", graded(3, 4), brief=True)
     yield call("la.pinvh(x, lower=False, return_rank=True)", COMPLEX, brief=True)
     yield call("la.lstsq(x, y)", graded(3, 2), VECTOR, brief=True)
+    deficient = "r = la.lstsq(np.outer(x, [1.0, 0.0]), y); r[0], np.isnan(r[1]), r[2]"
+    yield call(deficient, VECTOR, VECTOR, brief=True)
 
 
 def factorisations():
