@@ -30,7 +30,7 @@ from functrans._array.kinds import (
 )
 from functrans._array.layout import Layout, dense
 from functrans._array.registry import call, call_operator
-from functrans._core.dispatch import Level, Tensor, current_level, decide, ensure_alive, example
+from functrans._core.dispatch import Level, Tensor, current_level, decide, ensure_alive
 from functrans._core.errors import UnsupportedError, UntracedWriteError
 from functrans._core.isolation import process_lock
 from functrans._core.source import package_of
@@ -426,11 +426,6 @@ def result(value: Value, order: Shape | None = None) -> Any:
 
 def is_traced(array: Array) -> bool:
     return isinstance(array._value if array._cell is None else read(array), Tensor)
-
-
-def peek(array: Array) -> Value | None:
-    """A plain value like the array's, if it has data."""
-    return example(read(array))
 
 
 def shown(array: Array) -> Value | None:

@@ -3,6 +3,4 @@
 from typing import ParamSpec, TypeVar
 
 Parameters = ParamSpec("Parameters")
-
-
 Result = TypeVar("Result")

@@ -26,11 +26,7 @@ from functrans._ops.pointwise import (
     make_complex,
     real_dtype,
 )
-from functrans._ops.shapes import (
-    align_examples,
-    swap_last,
-    transpose,
-)
+from functrans._ops.shapes import align_examples, swap_last, transpose
 
 _MINORS_UP_TO = 4  # the size up to which cofactors are written as determinants of minors
 

@@ -12,14 +12,8 @@ from functrans._array.aliases import locate
 from functrans._array.array import Array, new_array, write
 from functrans._array.kinds import ARRAY, SCALAR, WEAK, Kind
 from functrans._array.layout import dense
-from functrans._core.dispatch import (
-    Tensor,
-    ensure_alive,
-    inside_transform,
-)
-from functrans._core.errors import (
-    UntracedWriteError,
-)
+from functrans._core.dispatch import Tensor, ensure_alive, inside_transform
+from functrans._core.errors import UntracedWriteError
 from functrans._core.spec import NDArray, Shape, Value
 from functrans._transforms.devices import fetched
 from functrans._transforms.leaves import entry_layout, is_array, kind_of

@@ -13,13 +13,12 @@ from numpy.lib.array_utils import normalize_axis_index
 
 from functrans._array.array import Array, result
 from functrans._array.operands import as_array, require, value_of
+from functrans._array.ufunc_methods import NO_VALUE
 from functrans._core.dispatch import Op
 from functrans._core.spec import Value
 from functrans._ops import ordering, reductions, shapes
 from functrans.numpy._composition import composed
 from functrans.numpy._taking import take_along_axis
-
-_NO_VALUE: Any = np._NoValue
 
 
 def _with_axis(a: Any, axis: Any) -> tuple[Any, int]:
@@ -28,14 +27,14 @@ def _with_axis(a: Any, axis: Any) -> tuple[Any, int]:
 
 
 def _stable_order(array: Any, axis: int, descending: Any = False) -> Any:
-    if descending is not _NO_VALUE and descending:  # NaNs stay last, and ties keep their order
+    if descending is not NO_VALUE and descending:  # NaNs stay last, and ties keep their order
         array = -array if array.dtype.kind in "fc" else ~array
     return Array(reductions.argsort(value_of(array), axis=axis))
 
 
 def _validate(function: Callable[..., Any], *args: Any, **options: Any) -> None:
     """Let NumPy object to options that, when valid, choose only among algorithms."""
-    function(np.zeros(1), *args, **{k: x for k, x in options.items() if x is not _NO_VALUE})
+    function(np.zeros(1), *args, **{k: x for k, x in options.items() if x is not NO_VALUE})
 
 
 @composed(np.argsort)
@@ -46,7 +45,7 @@ def argsort(
     order: Any = None,
     *,
     stable: Any = None,
-    descending: Any = _NO_VALUE,
+    descending: Any = NO_VALUE,
 ) -> Any:
     _validate(np.argsort, kind=kind, order=order, stable=stable, descending=descending)
     return _stable_order(*_with_axis(np.atleast_1d(as_array(a)), axis), descending)
@@ -60,7 +59,7 @@ def sort(
     order: Any = None,
     *,
     stable: Any = None,
-    descending: Any = _NO_VALUE,
+    descending: Any = NO_VALUE,
 ) -> Any:
     _validate(np.sort, kind=kind, order=order, stable=stable, descending=descending)
     array, axis = _with_axis(a, axis)

@@ -113,7 +113,7 @@ class Builder:
     def include(self, kernel: Kernel) -> None:
         """Run a kernel after what is here. What it reads of that need not go through memory."""
         values: list[int] = []
-        needed = _needed(kernel)
+        needed = needed_for(kernel, [effect.value for effect in kernel.effects])
         for number, (text, dtype, operands, payload, cost) in enumerate(kernel.code):
             if number not in needed:
                 values.append(-1)
@@ -137,8 +137,9 @@ class Builder:
         return Kernel(shape, regions, tuple(self._code), effects, status)
 
 
-def _needed(kernel: Kernel) -> set[int]:
-    needed = {effect.value for effect in kernel.effects}
+def needed_for(kernel: Kernel, results: Iterable[int]) -> set[int]:
+    """Some instructions, and all those that they depend on."""
+    needed = set(results)
     for number in reversed(range(len(kernel.code))):
         if number in needed:
             needed.update(kernel.code[number].operands)

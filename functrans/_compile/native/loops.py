@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from functrans._array.layout import Layout, dense
 from functrans._compile.native.expressions import LOAD, constant, load
 from functrans._compile.native.ir import Operand
-from functrans._compile.native.kernels import Kernel, kernel_of
+from functrans._compile.native.kernels import Kernel, kernel_of, needed_for
 from functrans._compile.native.machine import vector_bytes
 from functrans._compile.native.memory import Region, allocate
 from functrans._compile.native.nests import Nest, Pieces, nest_text
@@ -30,12 +30,9 @@ _TERMS_PER_PIECE = 16  # at least, in each partial result of a reduction
 def _lanes(kernel: Kernel) -> int:
     """Two registers' worth, so that a chain of instructions does not leave the processor idle."""
     if kernel.scatters:
-        needed = {*kernel.effects[0].offsets}
-        for number, x in reversed(list(enumerate(kernel.code))):
-            if number in needed:
-                needed.update(x.operands)
-                if x.text is LOAD and kernel.regions[x.payload].layout.strides[-1]:
-                    return 1  # two lanes could then address one element
+        for x in map(kernel.code.__getitem__, needed_for(kernel, kernel.effects[0].offsets)):
+            if x.text is LOAD and kernel.regions[x.payload].layout.strides[-1]:
+                return 1  # two lanes could then address one element
         if not kernel.regions[kernel.effects[0].place or 0].layout.strides[-1]:
             return 1
     widest = max(4, *(x.dtype.itemsize for x in kernel.code))
