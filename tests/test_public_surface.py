@@ -74,7 +74,8 @@ def surface():
     for made in ft.grad, ft.jit, ft.custom_jvp, ft.custom_vjp, ft.custom_op, ft.plain_numpy:
         for name in dir(function := made(abs)):
             if not name.startswith("_"):
-                yield f"{made.__name__}().{name}{signature(getattr(function, name))}"
+                member = getattr(function, name)
+                yield f"{made.__name__}().{name}{signature(member) if callable(member) else ''}"
     for module in map(importlib.import_module, sorted(CHOSEN)):
         yield from (f"{module.__name__}.{name}" for name in sorted(module.__all__))
 

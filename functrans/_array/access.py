@@ -6,15 +6,25 @@ is reached through index arrays.
 
 import functools
 import itertools
-import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from functrans._array.layout import Layout, dense
+from functrans._array.layout import Layout, dense, merge_adjacent, moving_axes
+from functrans._core.sizes import (
+    OPEN,
+    common_factor,
+    for_any_size,
+    is_symbolic,
+    sizes_of,
+    split_address,
+    typical,
+)
 from functrans._core.spec import NDArray, Shape, Value
 from functrans._ops.memory import Key, sliced_shape
 from functrans._ops.shapes import broadcast, inverse_permutation, reshape, transpose
+
+Addresses = TypeVar("Addresses", int, NDArray)
 
 
 class Access(NamedTuple):
@@ -27,12 +37,14 @@ class Access(NamedTuple):
     distinct: Shape
     shape: Shape
 
+    @for_any_size
     def arrange(self, sliced: Value) -> Value:
         moved = transpose(sliced, self.axes)
         if moved.shape == self.shape == self.distinct:
             return moved
         return broadcast(reshape(moved, self.distinct), self.shape)
 
+    @for_any_size
     def disarrange(self, new: Value) -> Value:
         """A value for the region, as a value for ``value[key]``."""
         if not new.shape or (self.box == self.shape and self.axes == tuple(sorted(self.axes))):
@@ -44,8 +56,7 @@ class Access(NamedTuple):
 @functools.lru_cache(maxsize=8192)
 def plan(base: Layout, region: Layout) -> Access | None:
     """The way to a non-empty region, or None if it takes index arrays."""
-    moving = [(n, s) for n, s in zip(region.shape, region.strides, strict=True) if n > 1 and s]
-    merged = _merge_adjacent(moving)
+    merged = merge_adjacent(moving := moving_axes(region.shape, region.strides))
     attempts = itertools.chain(
         ((base, axes) for axes in (moving, merged)),
         ((_refactor(base, axes), axes) for axes in (moving, merged)),
@@ -56,18 +67,27 @@ def plan(base: Layout, region: Layout) -> Access | None:
     return None
 
 
-def position(base: Layout, address: Value) -> list[Value]:
+@for_any_size
+def position(base: Layout, address: Addresses) -> list[Addresses]:
     """The index, on each axis of a nested layout, of an address or an array of them."""
-    rest, index = address - base.span.start, [0 * address] * len(base.shape)
+    rest, index = address - base.bounds[0], [0 * address] * len(base.shape)
     for axis in base.order:
         n, stride = base.shape[axis], base.strides[axis]
         if n > 1:
-            steps, rest = divmod(rest, abs(stride))
+            steps, rest = split_address(rest, abs(stride))
             index[axis] = steps if stride > 0 else n - 1 - steps
     return index
 
 
 def index_arrays(base: Layout, region: Layout) -> list[NDArray]:
+    if OPEN and sizes_of(base.shape):  # these are constants, and so fix its sizes
+        base = Layout(int(base.offset), tuple(map(int, base.shape)), tuple(map(int, base.strides)))
+    if len(base.shape) == 1 and region.size > base.size:  # as sliding windows are, so no table
+        (first,), unit = position(base, int(region.offset)), base.strides[0] or 1
+        counting, shape = np.arange(base.size), tuple(map(int, region.shape))
+        counting.flags.writeable, size = False, counting.itemsize
+        strides = [int(x) // unit * size for x in region.strides]
+        return [np.ndarray(shape, counting.dtype, counting, first * size, strides)]
     return [np.asarray(index) for index in position(base, region.addresses())]
 
 
@@ -76,25 +96,19 @@ def rebase(value: Value, base: Layout, target: Layout) -> Value:
     return reshape(transpose(value, base.order), target.shape)
 
 
-def _merge_adjacent(axes: list[tuple[int, int]]) -> list[tuple[int, int]]:
-    merged: list[tuple[int, int]] = []
-    for n, stride in axes:
-        outer = merged.pop()[0] if merged and merged[-1][1] == n * stride else 1
-        merged.append((outer * n, stride))
-    return merged
-
-
+@for_any_size
 def _refactor(base: Layout, axes: list[tuple[int, int]]) -> Layout | None:
     """An evenly spaced base, reshaped to have one axis for each of the region's."""
     flat = base.select(base.order).reshaped((base.size,))
     if flat is None or (unit := flat.strides[0]) <= 0:
         return None
     steps = sorted((abs(stride) // unit for _, stride in axes), reverse=True)
-    pitches = [*itertools.accumulate(steps[:-1], math.gcd, initial=base.size), 1]
+    pitches = [*itertools.accumulate(steps[:-1], common_factor, initial=base.size), 1]
     shape = tuple(outer // inner for outer, inner in itertools.pairwise(pitches))
     return Layout(base.offset, shape, tuple(unit * s for s in dense(shape).strides))
 
 
+@for_any_size
 def _as_box(base: Layout, region: Layout, axes: list[tuple[int, int]]) -> Access | None:
     start = position(base, region.offset)
     key: list[int | slice] = list(start)
@@ -104,7 +118,9 @@ def _as_box(base: Layout, region: Layout, axes: list[tuple[int, int]]) -> Access
             if axis in sources or base.shape[axis] == 1 or stride % base.strides[axis]:
                 continue
             step = stride // base.strides[axis]
-            if 0 <= start[axis] + (n - 1) * step < base.shape[axis]:
+            # A box that does not fit now is only passed over, which needs no guard.
+            last, length = start[axis] + (n - 1) * step, base.shape[axis]
+            if _is_within(typical(last), typical(length)) and _is_within(last, length):
                 key[axis] = tidy_slice(start[axis], n, step, base.shape[axis])
                 sources.append(axis)
                 break
@@ -125,12 +141,19 @@ def _as_box(base: Layout, region: Layout, axes: list[tuple[int, int]]) -> Access
     return Access(base, tuple(key), ranks, box, distinct, region.shape)
 
 
+def _is_within(index: int, length: int) -> bool:
+    return 0 <= index < length
+
+
+@for_any_size
 def tidy_slice(start: int, count: int, step: int, length: int) -> slice:
     """The slice as a person would write it."""
     stop = start + (count - 1) * step + (1 if step > 0 else -1)
-    first = 0 if step > 0 else length - 1
+    first, following = 0 if step > 0 else length - 1, start + count * step
+    # An end that only some sizes reach is written out, which is right for all of them.
+    is_open = step > 0 and is_symbolic(length - following)
     return slice(
         None if start == first else start,
-        stop if 0 <= start + count * step < length else None,
+        stop if is_open or _is_within(following, length) else None,
         None if step == 1 else step,
     )

@@ -12,6 +12,7 @@ from functrans._array.cell import PickedCell, note_layout_mattered
 from functrans._array.kinds import IMAG, SCALAR, WEAK
 from functrans._array.layout import dense, layout_of_ndarray, shadow
 from functrans._array.operands import is_device_array
+from functrans._array.overlays import owner_of
 from functrans._array.registry import implements
 from functrans._core.dispatch import Tensor, decide
 from functrans._core.errors import ArgumentError
@@ -39,18 +40,15 @@ class AliasInfo:
 
 def locate(array: NDArray) -> tuple[int, int]:
     """The identity of an ndarray's storage, and the array's offset in it, in bytes."""
-    owner, link = array, array.base
-    while link is not None:  # `as_strided` and the buffer protocol put other objects in between
-        owner = link if isinstance(link, np.ndarray) else owner
-        link = link.obj if isinstance(link, memoryview) else getattr(link, "base", None)
+    owner = owner_of(array)
     return id(owner), 0 if owner is array else address(array) - address(owner)
 
 
 def placement(x: Array | NDArray) -> AliasInfo:
     """``alias_info`` for our own use, which makes no capture depend on the answer."""
     if type(x) is not Array:
-        writeable = layout_of_ndarray(x).writeable  # type: ignore[arg-type]
-        return AliasInfo(*locate(x), x.shape, x.strides, writeable, True)  # type: ignore[arg-type]
+        writeable = layout_of_ndarray(x).writeable
+        return AliasInfo(*locate(x), x.shape, x.strides, writeable, True)
     mutable = x._kind not in (SCALAR, WEAK)
     cell, layout = cell_of(x if mutable else Array(x._value)), layout_of(x)
     offset = layout.offset
@@ -81,7 +79,7 @@ def alias_info(x: Array | NDArray) -> AliasInfo:
 
 def storage_of(x: Array | NDArray) -> int:
     if type(x) is not Array:
-        return locate(x)[0]  # type: ignore[arg-type]
+        return locate(x)[0]
     return id(x) if x._kind in (SCALAR, WEAK) else cell_of(x).storage
 
 

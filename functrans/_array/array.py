@@ -7,15 +7,24 @@ from __future__ import annotations
 
 import math
 import operator
+import re
 import sys
 import weakref
 from collections.abc import Callable, Iterator
-from types import SimpleNamespace
-from typing import Any, NoReturn
+from contextvars import ContextVar
+from types import ModuleType, SimpleNamespace
+from typing import Any, NoReturn, TypeVar, cast, final
 
 import numpy as np
 
-from functrans._array.callers import is_foreign_operator, is_formatting
+from functrans._array.callers import (
+    is_foreign_operator,
+    is_formatting,
+    is_pandas,
+    pandas_priority,
+    refuse_storing,
+    ufunc_protocol,
+)
 from functrans._array.cell import Cell, note_layout_mattered
 from functrans._array.kinds import (
     ARRAY,
@@ -29,14 +38,23 @@ from functrans._array.kinds import (
     with_part,
 )
 from functrans._array.layout import Layout, dense
-from functrans._array.registry import call, call_operator
-from functrans._core.dispatch import Level, Tensor, current_level, decide, ensure_alive
+from functrans._array.registry import IMPLEMENTATIONS, NAMESPACE, call, call_directly, call_operator
+from functrans._core.dispatch import NO_DATA, Level, Tensor, current_level, decide, ensure_alive
 from functrans._core.errors import UnsupportedError, UntracedWriteError
-from functrans._core.isolation import process_lock
+from functrans._core.host import process_lock
+from functrans._core.sizes import OPEN, doubt
 from functrans._core.source import package_of
 from functrans._core.spec import DType, NDArray, Shape, Value
+from functrans._ops.control import opaque
 from functrans._ops.pointwise import real_dtype, where
 
+Number = TypeVar("Number")
+
+# `repr` shows the wrappers, for a debugger. Text that the function itself makes must not.
+wants_plain_text = ContextVar("functrans text", default=False)
+DIGITS = re.compile(r"\d[\d.]*(?:[eE][-+]?\d+)?")
+
+_KEY = "a dict key, a set or a cache"
 _PYTHON_DTYPES = frozenset(map(np.dtype, PYTHON_TYPES.values()))
 _C_ORDER = tuple(range(64))
 _NO_KEYWORDS: dict[str, Any] = {}
@@ -49,10 +67,11 @@ class _NoLength(TypeError, AttributeError):
     """What ``len`` raises for a scalar, and what ``hasattr`` takes for a no."""
 
 
-def _method(function: Any) -> Callable[..., Any]:
+def _method(function: Any, call: Callable[..., Any] = call_directly) -> Callable[..., Any]:
     def method(*args: Any, **kwargs: Any) -> Any:
         return call(function, args, kwargs)
 
+    method.__name__ = function.__name__  # by which the router finds where it takes `out`
     method.__doc__ = f"As ``numpy.ndarray.{function.__name__.strip('_')}``."
     return method
 
@@ -63,10 +82,11 @@ def _operators(name: str) -> tuple[Callable[[Any, Any], Any], ...]:
     return (
         lambda self, other: call_operator(plain, self, other),
         lambda self, other: call_operator(plain, other, self),
-        lambda self, other: call(augmented, (self, other), _NO_KEYWORDS),
+        lambda self, other: call_directly(augmented, (self, other), _NO_KEYWORDS),
     )
 
 
+@final
 class Array:
     """A traced array. It behaves as the ndarray or scalar that it stands for, or raises."""
 
@@ -83,6 +103,7 @@ class Array:
     )
     __module__ = "functrans"
     __array_priority__ = 100.0
+    __pandas_priority__ = pandas_priority(lambda self: is_traced(self))
 
     _magnitude_of: tuple[Value, Value]  # set only on a result of abs: its value and its operand
 
@@ -134,14 +155,16 @@ class Array:
         return byte_strides(self)
 
     @property
-    def flags(self) -> Flags:
+    def flags(self) -> ArrayFlags:
         note_layout_mattered()
-        return Flags(self)
+        return ArrayFlags(self)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         # Code that asks isinstance or np.isscalar must take the branch that it takes untraced.
-        if is_foreign_operator(sys._getframe().f_back):
+        caller = sys._getframe().f_back
+        if is_foreign_operator(caller) or (is_pandas(caller) and is_traced(self)):
+            refuse_storing(caller)
             return Array
         if self._kind is WEAK:
             return PYTHON_TYPES[self.dtype.kind]
@@ -168,23 +191,24 @@ class Array:
         return bool(np.any(self == item))
 
     def __repr__(self) -> str:
-        return f"Array({read(self)!r})"
+        value = shown(self) if wants_plain_text.get() else None
+        return f"Array({read(self)!r})" if value is None else note_text(self, repr(value))
 
     def __str__(self) -> str:
         return format(self)
 
     def __format__(self, specification: str) -> str:
         value = shown(self)
-        return repr(self) if value is None else format(value, specification)
+        return repr(self) if value is None else note_text(self, format(value, specification))
 
     def __bool__(self) -> bool:
         if self.size != 1:
             return bool(np.broadcast_to(False, self.shape))  # raises NumPy's own error
-        truth = self if self.dtype.kind == "b" else self != 0
+        truth: Array | NDArray = self if self.dtype.kind == "b" else self != 0
         return bool(decide(read(truth) if type(truth) is Array else truth, "a branch"))
 
     def __int__(self) -> int:
-        whole = np.trunc(self) if self.dtype.kind == "f" else self
+        whole: Array | NDArray = np.trunc(self) if self.dtype.kind == "f" else self
         return int(decide(read(whole) if type(whole) is Array else whole, "int()"))
 
     def __index__(self) -> int:
@@ -204,7 +228,10 @@ class Array:
         if self._kind not in (SCALAR, WEAK):
             raise TypeError("unhashable type: 'numpy.ndarray'")
         if self.dtype.kind in "fc":  # a cache would return one value's derivative for another's
-            return hash(_untraced(self, "a dict key, a set or a cache"))
+            is_fixed = not is_differentiated(self)
+            return hash(
+                shown(self) if is_fixed and shown(self) is not None else _untraced(self, _KEY)
+            )
         return hash(decide(read(self), "a dict key or a set member"))
 
     def __float__(self) -> float:
@@ -256,11 +283,17 @@ class Array:
     def __reduce_ex__(self, protocol: Any) -> Any:
         return np.array, (np.array(self),)
 
+    @ufunc_protocol
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any, **kwargs: Any) -> Any:
+        if method == "__call__" and not ufunc.signature:
+            return call_directly(ufunc, args, kwargs)
         return call(ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs)
 
     def __array_function__(self, function: Any, types: Any, args: Any, kwargs: Any) -> Any:
         return call(function, args, kwargs)
+
+    def __array_namespace__(self, /, *, api_version: str | None = None) -> ModuleType:
+        return cast(ModuleType, IMPLEMENTATIONS[NAMESPACE](api_version))
 
     def __getitem__(self, key: Any) -> Any:
         return call_operator(operator.getitem, self, key)
@@ -270,16 +303,16 @@ class Array:
             type(key) is tuple and _BASIC_KEYS.issuperset(map(type, key))
         )
         if is_basic or self._kind in (SCALAR, WEAK):
-            call(operator.setitem, (self, key, value), _NO_KEYWORDS)
+            call_directly(operator.setitem, (self, key, value), _NO_KEYWORDS)
             return
         with _several_cells, cell_of(self).lock:  # a mask reads the rest, and writes it back
-            call(operator.setitem, (self, key, value), _NO_KEYWORDS)
+            call_directly(operator.setitem, (self, key, value), _NO_KEYWORDS)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):
             raise AttributeError(f"'{self.__class__.__name__}' object has no attribute '{name}'")
         if callable(attribute := getattr(np.ndarray, name)):
-            return _method(attribute).__get__(self)
+            return _method(attribute, call).__get__(self)
         return call(attribute.__get__, (self,), _NO_KEYWORDS)
 
     def __rdivmod__(self, other: Any) -> Any:
@@ -317,7 +350,7 @@ class Array:
     imag = property(_method(np.imag), lambda self, new: self.imag.__setitem__(..., new))
 
 
-class Flags(SimpleNamespace):
+class ArrayFlags(SimpleNamespace):
     """The part of ``ndarray.flags`` that follows from an array's layout."""
 
     def __init__(self, array: Array) -> None:
@@ -335,6 +368,11 @@ class Flags(SimpleNamespace):
         )
 
 
+def length_of(x: Any, /) -> int:
+    """``len``, but for its demand that the result be a fixed number."""
+    return x.shape[0] if type(x) is Array and x.shape else len(x)
+
+
 def layout_of(array: Array) -> Layout:
     return array._layout or dense(array._value.shape)
 
@@ -347,7 +385,9 @@ def byte_strides(array: Array) -> Shape:
 def is_contiguous(array: Array, order: str) -> bool:
     if array._kind in (REAL, IMAG):
         return array.size <= 1
-    return layout_of(array).is_contiguous(order)
+    if not (answer := layout_of(array).is_contiguous(order)) and OPEN:
+        doubt(layout_of(array).coincidences())
+    return answer
 
 
 def allocate(array: Array) -> NDArray:
@@ -367,8 +407,13 @@ def cell_of(array: Array) -> Cell:
     return array._cell
 
 
+def birth_of(array: Array) -> float:
+    """``Level.newest`` when its memory was made."""
+    return array._birth if array._cell is None else array._cell.birth
+
+
 def region_of(cell: Cell, layout: Layout, kind: Kind = ARRAY) -> Array:
-    array = Array(None, layout, kind)
+    array = Array(NO_DATA, layout, kind)  # until it is first read
     array._cell = cell
     return array
 
@@ -424,19 +469,49 @@ def result(value: Value, order: Shape | None = None) -> Any:
     return Array(value, None, SCALAR) if isinstance(value, Tensor) else value[()]
 
 
+def detached(number: Number) -> Number:
+    """A number or an array, as a constant to every derivative."""
+    traced: object = number
+    if type(traced) is not Array:
+        return number
+    return cast(Number, Array(opaque(read(traced)), None, traced._kind))
+
+
 def is_traced(array: Array) -> bool:
     return isinstance(array._value if array._cell is None else read(array), Tensor)
 
 
-def shown(array: Array) -> Value | None:
-    """The plain value to print for an array, if it stands for just one."""
-    value = read(array)
+def shown(array: Array) -> Any:
+    """The ndarray or number to print for an array, or None if it stands for no one value."""
+    value: Value | None = read(array)
     while isinstance(value, Tensor):
         value = value.shown()
-    return value
+    if value is None or array._kind not in (SCALAR, WEAK):
+        return value if value is None else np.asarray(value)
+    return value.item() if array._kind is WEAK else value[()]
 
 
-def _untraced(array: Array, destination: str) -> Value:
+def _levels_of(array: Array) -> Iterator[Level]:
+    value = read(array)
+    while isinstance(value, Tensor):
+        yield value.level
+        value = value.value
+
+
+def is_differentiated(array: Array) -> bool:
+    return any(level.differentiates for level in _levels_of(array))
+
+
+def note_text(array: Array, text: str) -> str:
+    """Have an array's derivatives remember its digits, which must not become a number again."""
+    for level in _levels_of(array):
+        if level.differentiates:
+            level.digits_shown = level.digits_shown or set()
+            level.digits_shown.update(DIGITS.findall(text))
+    return text
+
+
+def _untraced(array: Array, destination: str) -> NDArray:
     value = ensure_alive(read(array))
     if not isinstance(value, Tensor):
         return value
@@ -451,7 +526,7 @@ def _untraced(array: Array, destination: str) -> Value:
 def untraced_write_error(value: Tensor, destination: str) -> UntracedWriteError:
     return UntracedWriteError(
         f"a value traced by {value.level.name} was put into {destination}, which cannot hold it.",
-        "Make arrays with functrans.numpy (zeros, array, stack) or np.zeros_like(x), "
-        "and call NumPy's functions instead of float() or math. "
-        "Or wrap the function in functrans.plain_numpy, which does that for it.",
+        "The code that did so is compiled, or runs as it is. Wrap compiled code in "
+        "functrans.custom_op, and a callback that it calls in functrans.plain_numpy. "
+        "If no derivative is wanted, pass it functrans.stop_gradient(x).",
     )

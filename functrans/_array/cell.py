@@ -8,6 +8,7 @@ Threads may share a cell: each access holds its lock, and takes no other cell's 
 """
 
 import enum
+import functools
 import itertools
 import math
 import threading
@@ -18,14 +19,17 @@ from typing import Any
 from functrans._array.access import Access, index_arrays, plan, rebase
 from functrans._array.layout import Layout
 from functrans._core.dispatch import (
+    BODIES,
     Level,
     Op,
     active_levels,
     current_level,
     ensure_alive,
     levels_of_all_threads,
+    open_body,
 )
 from functrans._core.errors import SharedWriteError
+from functrans._core.sizes import for_any_size, typical
 from functrans._core.spec import NDArray, Shape, Value, filled
 from functrans._ops.memory import Key, add_at, put, slice_op, take
 from functrans._ops.pointwise import broadcast_shapes
@@ -50,6 +54,28 @@ def note_layout_mattered() -> None:
         level.layout_mattered = True
 
 
+class Copies:
+    """Cells that stand for one piece of NumPy's memory, but each hold a value of their own.
+
+    A view cannot have a derivative of its own, so a function with a custom rule gives a copy where
+    NumPy gives a view. Nobody can tell until one is written to. Then the others refuse to be used.
+    """
+
+    def __init__(self, maker: str) -> None:
+        self.maker = maker
+        self.cells: weakref.WeakSet[Cell] = weakref.WeakSet()
+
+    def add(self, cell: "Cell") -> None:
+        self.cells.add(cell)
+        cell.copies = self
+
+    def outdate_all_but(self, written: "Cell") -> None:
+        for cell in list(self.cells):
+            cell.copies = None
+            if cell is not written:
+                cell.outdate(functools.partial(_outdated_error, self.maker))
+
+
 class Cell:
     """A value, with the addresses that NumPy would give its elements."""
 
@@ -62,11 +88,16 @@ class Cell:
         self.lock = threading.RLock()
         self.storage = storage or _new_storage()
         self.ownership = _SHARED
-        self.version = 0
+        self.version = self.writes = 0  # the first also changes when a write is taken back
         self.before_first_write: Callable[[], None] | None = None
         self.layout_chose_aliasing = False  # a reshape of or to it was a view or not by its strides
         self.might_view = 0  # the storage that other strides would have made it a view of
         self.exports: list[weakref.ref[NDArray]] = []
+        self.copies: Copies | None = None
+        # Cells that may be this very memory, as after `x = a if traced else b`. Writing to one
+        # outdates the others, which then raise this error if they are used.
+        self.doubles: weakref.WeakKeyDictionary[Cell, Callable[[], Exception]] | None = None
+        self.outdated: Callable[[], Exception] | None = None
         self._reads: dict[Any, Value] = {}  # loops read the same parameters again and again
 
     @property
@@ -77,8 +108,23 @@ class Cell:
     def replace(self, value: Value) -> None:
         self.value = value
         self.version += 1
+        self.writes += 1
         if self._reads:
             self._reads = {}
+
+    def outdate(self, error: Callable[[], Exception]) -> None:
+        self.outdated = error
+        self.replace(self.value)  # so that no array goes on using what it read before
+
+    def outdate_as_if_written(self, error: Callable[[], Exception]) -> None:
+        self._before_any_write()
+        self.outdate(error)
+
+    def prepare_for_use(self) -> None:
+        if self.outdated is not None:
+            raise self.outdated()
+        if BODIES and (body := open_body.get()) is not None:
+            body.touch(self)
 
     def read(self, region: Layout) -> Value:
         with self.lock:
@@ -94,21 +140,23 @@ class Cell:
                 self._remember(index, value)
             return value
 
+    @for_any_size
     def _remember(self, key: Any, value: Value) -> None:
         if self.ownership is _SHARED and len(self._reads) < _REMEMBERED >= math.prod(value.shape):
             self._reads[key] = value
 
     def _read(self, region: Layout) -> Value:
+        self.prepare_for_use()
         if not region.size:
             return filled(region.shape, self.dtype)
         access = plan(self.layout, region)
         if access is None:
             return take(self.value, *index_arrays(self.layout, region), **self._every_axis())
-        small = 2 * math.prod(access.box) < self.layout.size
+        small = 2 * typical(math.prod(access.box)) < typical(self.layout.size)
         if small:
             self._adopt_base(access)
         else:
-            self._share()
+            self.share()
         value = self.value
         if access.base != self.layout:
             value = rebase(value, self.layout, access.base)
@@ -116,12 +164,15 @@ class Cell:
 
     def _read_key(self, key: Key) -> Value:
         """A small part of the value, which later writes leave as it is."""
-        return (slice_op if self.ownership is _SHARED else take).apply((self.value,), {"key": key})
+        self.prepare_for_use()
+        is_view = self.ownership is _SHARED and not BODIES  # a body must write without copying
+        return (slice_op if is_view else take).apply((self.value,), {"key": key})
 
     def gather(self, region: Layout, axes: Shape, indices: Sequence[Value]) -> Value:
         """Pick along some of a region's axes. The shape of the indices leads the result."""
+        self.prepare_for_use()
         with self.lock:
-            access = self._axis_for_axis(region)
+            access = self.axis_for_axis(region)
             if access is None:
                 if (leaner := _without_unit_axes(region, axes))[0] == region:
                     return take(self.read(region), *indices, key=(), axes=axes)
@@ -134,17 +185,17 @@ class Cell:
         if not region.size:
             return
         with self.lock:
-            self._announce_write()
+            self.announce_write()
             access = plan(self.layout, region)
             if access is None:
                 if region.repeats_addresses():
                     raise _self_overlap_error()
-                self._update(put, new, *index_arrays(self.layout, region), **self._every_axis())
+                self.update(put, new, *index_arrays(self.layout, region), **self._every_axis())
             elif access.distinct != access.shape:
                 raise _self_overlap_error()
             elif access.key:
                 self._adopt_base(access)
-                self._update(put, access.disarrange(new), key=access.key)
+                self.update(put, access.disarrange(new), key=access.key)
             else:
                 self.layout, self.ownership = access.base, _SHARED
                 self.replace(broadcast(access.disarrange(ensure_alive(new)), access.base.shape))
@@ -157,23 +208,23 @@ class Cell:
             )
             if access is None or not access.key or access.distinct != access.shape:
                 return False
-            self._announce_write()
+            self.announce_write()
             self._adopt_base(access)
-            self._update(add_at, access.disarrange(change), key=access.key)
+            self.update(add_at, access.disarrange(change), key=access.key)
             return True
 
     def write_element(self, index: Shape, new: Value) -> None:
         with self.lock:
-            self._announce_write()
-            self._update(put, new, key=index)
+            self.announce_write()
+            self.update(put, new, key=index)
 
     def scatter(
         self, op: Op, region: Layout, axes: Shape, indices: Sequence[Value], new: Value
     ) -> None:
         """``put`` or ``add_at`` a value, shaped as ``gather`` would give it or a scalar."""
         with self.lock:
-            self._announce_write()
-            access = self._axis_for_axis(region)
+            self.announce_write()
+            access = self.axis_for_axis(region)
             if access is None:
                 if (leaner := _without_unit_axes(region, axes))[0] == region:
                     self.write(
@@ -185,12 +236,13 @@ class Cell:
                 return
             if new.shape:
                 new = transpose(new, inverse_permutation(_rest_order(access, axes, new.ndim)))
-            self._update(op, new, *indices, key=access.key, axes=_through(access, axes))
+            self.update(op, new, *indices, key=access.key, axes=_through(access, axes))
 
     def _every_axis(self) -> dict[str, Shape]:
         return {"key": (), "axes": tuple(range(len(self.layout.shape)))}
 
-    def _axis_for_axis(self, region: Layout) -> Access | None:
+    @for_any_size
+    def axis_for_axis(self, region: Layout) -> Access | None:
         """The way to a region, if each of its axes is one of the value's."""
         access = plan(self.layout, region) if region.size else None
         if access is None or not access.box == access.distinct == access.shape:
@@ -198,18 +250,19 @@ class Cell:
         self._adopt_base(access)
         return access
 
+    @for_any_size
     def _adopt_base(self, access: Access) -> None:
         # Keeping the reshape, rather than repeating it per access, keeps backward O(slice) too.
         if access.base != self.layout:
             self.value, self.layout = rebase(self.value, self.layout, access.base), access.base
             self._reads = {}
 
-    def _share(self) -> None:
+    def share(self) -> None:
         if self.ownership is _BORROWED:
             self.value = copy(self.value)
         self.ownership = _SHARED
 
-    def _update(self, op: Op, *operands: Value, **place: object) -> None:
+    def update(self, op: Op, *operands: Value, **place: object) -> None:
         if self.ownership is not _OWNED:
             self.value, self.ownership = copy(self.value), _OWNED
         self.replace(op.apply((self.value, *operands), place))
@@ -221,7 +274,13 @@ class Cell:
         # This is a worker thread, which any level in the array's own nest may have started.
         return own + [level for level in levels_of_all_threads() if level.nest == self.nest]
 
-    def _announce_write(self) -> None:
+    def _before_any_write(self) -> None:
+        if self.before_first_write is not None:
+            self.before_first_write()
+            self.before_first_write = None
+
+    def announce_write(self) -> None:
+        self.prepare_for_use()
         level = current_level.get()
         if level is None or level.nest != self.nest or self.birth < level.number:
             for level in self._levels_around_write():
@@ -234,9 +293,12 @@ class Cell:
                     "Use functrans.numpy.asarray to share it, or numpy.array to copy it.",
                 )
             self.exports.clear()
-        if self.before_first_write is not None:
-            self.before_first_write()
-            self.before_first_write = None
+        if self.copies is not None:
+            self.copies.outdate_all_but(self)
+        self._before_any_write()
+        for double, error in list(self.doubles.items()) if self.doubles else ():
+            if double.outdated is None:
+                double.outdate_as_if_written(error)
         if self.layout_chose_aliasing:
             note_layout_mattered()
 
@@ -261,6 +323,10 @@ class PickedCell(Cell):
     @property
     def version(self) -> int:  # type: ignore[override]
         return self.parent.version
+
+    @property
+    def writes(self) -> int:  # type: ignore[override]
+        return self.parent.writes
 
     def swept(self, region: Layout) -> Layout:
         """A region at every value of the integers, which lead its axes."""
@@ -290,6 +356,7 @@ class PickedCell(Cell):
         self.parent.scatter(op, *self._in_parent(region, axes, indices), new)
 
 
+@for_any_size
 def _without_unit_axes(region: Layout, axes: Shape) -> tuple[Layout, Shape]:
     """The same pick, less the other axes of length one, which may match none of a cell's."""
     kept = [axis for axis, n in enumerate(region.shape) if n != 1 or axis in axes]
@@ -314,6 +381,14 @@ def _rest_order(access: Access, axes: Shape, ndim: int) -> Shape:
     rest = [source for axis, source in enumerate(access.axes) if axis not in axes]
     lead = ndim - len(rest)
     return (*range(lead), *(lead + sorted(rest).index(source) for source in rest))
+
+
+def _outdated_error(maker: str) -> SharedWriteError:
+    return SharedWriteError(
+        f"{maker} has a custom derivative and returned a view. The view or the array that it views "
+        "was written to, and the other one cannot see that write.",
+        f"Have {maker} return a copy, or copy its result before writing.",
+    )
 
 
 def _self_overlap_error() -> SharedWriteError:

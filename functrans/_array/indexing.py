@@ -16,20 +16,24 @@ from functrans._array.array import (
     writable_cell,
     write,
 )
+from functrans._array.boxes import Span
 from functrans._array.cell import Cell, PickedCell
+from functrans._array.constants import run_on_foreign
 from functrans._array.kinds import ARRAY, SCALAR, WEAK, part_of, with_part
 from functrans._array.layout import Layout, dense, order_of_result
 from functrans._array.operands import arrangement, fit, value_of
 from functrans._array.overlap import refuse_unguarded_copy, refuse_unguarded_fill
 from functrans._array.registry import implements
-from functrans._core.dispatch import Tensor, decide
+from functrans._array.windows import Window, assign_masked, is_moving_mask, masked, moves, narrowed
+from functrans._core.dispatch import BODIES, Tensor, decide
+from functrans._core.sizes import Size, for_any_size, picked
 from functrans._core.spec import NDArray, Shape, Value
 from functrans._ops import reductions, shapes
 from functrans._ops.memory import part, put, take
 from functrans._ops.pointwise import broadcast_shapes, convert, where
 
 _INTP = np.dtype(np.intp)
-_INTEGERS_AND_SLICES = frozenset({int, slice})
+_INTEGERS_AND_SLICES = frozenset({int, Size, slice})
 
 
 class Pick(NamedTuple):
@@ -54,9 +58,9 @@ class Selection(NamedTuple):
 
 def _classify(item: Any) -> Any:
     """An item of a key as None, Ellipsis, a slice, an int or a Pick."""
-    if item is None or item is ... or type(item) in (int, slice):
+    if item is None or item is ... or type(item) in _INTEGERS_AND_SLICES:
         return item
-    if not isinstance(item, Array | np.ndarray | list | tuple | range | bool | np.bool_):
+    if not isinstance(item, Array | Window | np.ndarray | list | tuple | range | bool | np.bool_):
         try:
             return operator.index(item)
         except TypeError:
@@ -87,7 +91,7 @@ def _axes_used(item: Any) -> int:
 def _in_bounds(index: int, length: int, axis: int) -> int:
     if not -length <= index < length:
         raise IndexError(f"index {index} is out of bounds for axis {axis} with size {length}")
-    return index % length
+    return index + length if index < 0 else index
 
 
 def sliced(layout: Layout, items: tuple[int | slice, ...]) -> Layout:
@@ -95,10 +99,10 @@ def sliced(layout: Layout, items: tuple[int | slice, ...]) -> Layout:
     shape, strides = [], []
     for axis, item in enumerate(items):
         if isinstance(item, slice):
-            chosen = range(lengths[axis])[item]
-            offset += chosen.start * steps[axis] if chosen else 0
-            shape.append(len(chosen))
-            strides.append(chosen.step * steps[axis])
+            start, count, step = picked(item, lengths[axis])
+            offset += start * steps[axis] if count else 0
+            shape.append(count)
+            strides.append(step * steps[axis])
         else:
             offset += _in_bounds(item, lengths[axis], axis) * steps[axis]
     used = len(items)
@@ -124,14 +128,14 @@ def select(layout: Layout, key: Any) -> Selection:
     advanced: list[tuple[int, int]] = []  # of each integer and Pick: its place in key and region
     for place, item in enumerate(items if ellipses else [*items, ...]):
         count = ndim - used if item is ... else _axes_used(item)
-        if type(item) in (int, Pick):
+        if type(item) in (int, Size, Pick):
             advanced.append((place, len(kept)))
-        if type(item) is int:
+        if isinstance(item, int):
             offset += _in_bounds(item, layout.shape[axis], axis) * layout.strides[axis]
         elif type(item) is slice:
-            steps = range(*item.indices(layout.shape[axis]))
-            offset += steps.start * layout.strides[axis] if steps else 0
-            kept.append((len(steps), steps.step * layout.strides[axis]))
+            start, length, step = picked(item, layout.shape[axis])
+            offset += start * layout.strides[axis] if length else 0
+            kept.append((length, step * layout.strides[axis]))
         else:
             lengths = layout.shape[axis : axis + count]
             if type(item) is Pick:
@@ -200,6 +204,7 @@ def _pick_leading(source: NDArray, *indices: NDArray) -> NDArray:
     return source[indices]
 
 
+@for_any_size
 def _order_of_pick(selection: Selection, found: Picking) -> Shape | None:
     if len(found.shape) < 2:
         return None
@@ -215,10 +220,10 @@ def _order_of_pick(selection: Selection, found: Picking) -> Shape | None:
 def _picked_view(array: Array, selection: Selection) -> Array:
     """The view that traced integers select."""
     found = picking(selection)
-    picked = PickedCell(cell_of(array), found.region, found.axes, found.indices)
-    if not picked.choices.size:
+    cell = PickedCell(cell_of(array), found.region, found.axes, found.indices)
+    if not cell.choices.size:
         raise IndexError("an index is out of bounds for an axis with size 0")
-    return region_of(picked, picked.layout, array._kind)
+    return region_of(cell, cell.layout, array._kind)
 
 
 def _element(array: Array, cell: Cell, key: Any) -> Shape | None:
@@ -244,6 +249,15 @@ def getitem(array: Array, key: Any) -> Any:
     with cell.lock:
         if index := _element(array, cell, key):
             return result(cell.read_element(index))
+    if type(key) is Window:
+        return run_on_foreign(operator.getitem, (array, key), {})
+    if (
+        moves(key)
+        and (found := narrowed(array, list(map(Span.whole, array.shape)), key)) is not None
+    ):
+        return found
+    if BODIES and is_moving_mask(key, array):
+        return masked(array, key)
     selection = select(layout_of(array), key)
     if not selection.picks:
         selected = view(array, selection.region)
@@ -269,6 +283,16 @@ def setitem(array: Array, key: Any, new: Any) -> None:
             if (index := _element(array, cell, key)) and cell.before_first_write is None:
                 cell.write_element(index, new._value)
                 return
+    if type(new) is Window and is_moving_mask(key, array):
+        assign_masked(array, key, new)
+        return
+    if moves(key):
+        if type(new) is Window and new.key is key and _is_same_view(new.array, array):
+            return  # how `a[i:] += b` ends
+        target = narrowed(array, list(map(Span.whole, array.shape)), key, as_target=True)
+        if target is not None:
+            target[...] = new
+            return
     selection = select(layout_of(array), key)
     if not selection.picks:
         if not selection.region.shape and not selection.has_ellipsis and np.ndim(new):
@@ -318,10 +342,15 @@ def _fill_under_mask(array: Array, selection: Selection, value: Value) -> bool:
     return True
 
 
+@for_any_size
+def _is_same_view(a: Array, b: Array) -> bool:
+    return (a._cell, a._layout, a._kind) == (b._cell, b._layout, b._kind)
+
+
 def assign(target: Array, new: Any) -> None:
     """``target[...] = new``."""
     if type(new) is Array and new._cell is not None:
-        if (new._cell, new._layout, new._kind) == (target._cell, target._layout, target._kind):
+        if _is_same_view(new, target):
             return  # how `a[i:j] += b` ends
         refuse_unguarded_copy(target, new)
     write(target, fit(value_of(new, target.dtype), target.shape))

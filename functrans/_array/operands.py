@@ -10,12 +10,24 @@ from typing import Any
 import numpy as np
 
 from functrans._array.array import Array, layout_of, read
+from functrans._array.foreign import CONVERTIBLE, behaviour_would_be_lost, role_of
 from functrans._array.kinds import PYTHON_TYPES, WEAK
 from functrans._array.layout import Layout, dense, layout_of_ndarray
+from functrans._array.overlays import OVERLAYS, overlaid
+from functrans._array.registry import IMPLEMENTATIONS, ROUTED
 from functrans._core.dispatch import Tensor
 from functrans._core.errors import UnsupportedError
+from functrans._core.sizes import Size, are_equal, as_number, for_any_size, is_one
 from functrans._core.snapshot import snapshot
-from functrans._core.spec import SUPPORTED_DTYPES, DType, NDArray, Shape, Value, filled
+from functrans._core.spec import (
+    SUPPORTED_DTYPES,
+    DType,
+    NDArray,
+    Shape,
+    Value,
+    common_shape,
+    filled,
+)
 from functrans._ops.control import check
 from functrans._ops.pointwise import convert
 from functrans._ops.shapes import reshape, stack
@@ -29,8 +41,18 @@ class ArrayLike:
 
     base: Array
 
-    def copy(self) -> Any:
+    def _as_operand(self) -> Array:
+        """What ``np.asarray`` would make of it."""
         raise NotImplementedError
+
+
+def converted(x: Any) -> Any:
+    """The array that a convertible object stands for. Its ``__array__`` may give a traced one."""
+    return (
+        x.view(np.ndarray)
+        if isinstance(x, np.ndarray)
+        else overlaid(IMPLEMENTATIONS[ROUTED](x.__array__))
+    )
 
 
 def is_device_array(x: Any) -> bool:
@@ -56,10 +78,7 @@ def plain(array: NDArray) -> NDArray:
     """The ndarray as the base class and in native byte order, without copying if it is already."""
     if type(array) is not np.ndarray:
         if type(array) is not np.memmap:
-            raise UnsupportedError(
-                f"{type(array).__name__} is an ndarray subclass whose behaviour would be lost.",
-                "Pass np.asarray(x), or for a masked array its data and its mask.",
-            )
+            raise behaviour_would_be_lost(array)
         array = array.view(np.ndarray)
     return array if array.dtype in SUPPORTED_DTYPES else array.astype(supported(array.dtype))
 
@@ -74,12 +93,16 @@ def arrays_in(tree: Any) -> Iterator[Array]:
                 yield item
             elif type(item) not in NUMBERS:
                 yield from arrays_in(item)
+    elif type(tree) is Size:
+        yield from arrays_in([as_number(tree)])
     elif isinstance(tree, ArrayLike):
         yield tree.base
     elif type(tree) is dict:
         yield from arrays_in(list(tree.values()))
     elif type(tree) is slice:
         yield from arrays_in((tree.start, tree.stop, tree.step))
+    elif type(tree) is not np.ndarray and role_of(type(tree)) is CONVERTIBLE:
+        yield from arrays_in([converted(tree)])
 
 
 def has_array(tree: Any) -> bool:
@@ -97,13 +120,20 @@ def value_of(x: Any, dtype: DType | None = None) -> Value:
         if dtype is None:
             return read(x)
         return cast_weak(x, dtype) if x._kind is WEAK else cast(read(x), dtype)
-    if isinstance(x, SEQUENCES) and has_array(x):
-        return _assemble(x, dtype)
+    if type(x) is not np.ndarray:
+        if type(x) is Size:
+            return value_of(as_number(x), dtype)
+        if isinstance(x, SEQUENCES) and has_array(x):
+            return _assemble(x, dtype)
+        if role_of(type(x)) is CONVERTIBLE:
+            return value_of(converted(x), dtype)
     if isinstance(x, np.ndarray):
+        if OVERLAYS and type(traced := overlaid(x)) is Array:
+            return value_of(traced, dtype)
         value = snapshot(plain(x))
         return value if dtype is None else cast(value, dtype)
     if isinstance(x, ArrayLike):
-        return value_of(x.copy(), dtype)
+        return value_of(x._as_operand(), dtype)
     made = plain(np.array(x, dtype))
     return made if made.shape else made[()]
 
@@ -162,6 +192,8 @@ def promotion_type(x: Any) -> Any:
         return PYTHON_TYPES[x.dtype.kind](0) if x._kind is WEAK else x.dtype
     if type(x) in NUMBERS:
         return x
+    if type(x) is Size:
+        return 0
     return x.dtype if isinstance(x, np.ndarray | np.generic) else value_of(x).dtype
 
 
@@ -171,13 +203,14 @@ def promote(*operands: Any) -> list[Value]:
     return [value_of(x, dtype) for x in operands]
 
 
+@for_any_size
 def fit(value: Value, shape: Shape) -> Value:
     """A value that is being assigned to ``shape``, without any extra leading axes."""
     if value.shape == shape or not value.shape:
         return value
     extra = max(value.ndim - len(shape), 0)
     pairs = zip(value.shape[::-1], (shape[::-1] + (1,) * extra), strict=False)
-    if any(n not in (1, target) for n, target in pairs):
+    if not all(is_one(n) or are_equal(n, target) for n, target in pairs):
         raise ValueError(
             f"could not broadcast input array from shape {value.shape} into shape {shape}"
         )
@@ -186,7 +219,17 @@ def fit(value: Value, shape: Shape) -> Value:
 
 def stand_in(x: Any) -> NDArray:
     """A plain array of the same shape and dtype, on which NumPy can raise its own errors."""
-    return np.asarray(filled(x.shape, x.dtype))
+    return np.asarray(filled(tuple(map(int, x.shape)), x.dtype))
+
+
+def sketch(x: Any) -> NDArray:
+    """A stand-in for questions that no length bears on. It has 2 for each symbolic size."""
+    return np.asarray(filled(tuple(2 if type(n) is Size else n for n in x.shape), x.dtype))
+
+
+def require_broadcastable(shape: Shape, target: Shape) -> None:
+    if len(target) < len(shape) or common_shape(shape, target) != target:
+        raise ValueError(f"an array of shape {shape} cannot be broadcast to {target}")
 
 
 def is_constant(x: Any) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from functrans._array.array import Array, layout_of, read, result, writable_cell
 from functrans._array.cell import Cell
+from functrans._array.foreign import Role, behaviour_would_be_lost, is_container, role_of
 from functrans._array.kinds import ARRAY, SCALAR, WEAK
 from functrans._array.operands import NUMBERS, SEQUENCES, ArrayLike, is_device_array
 from functrans._array.python_numbers import is_python_number, python_arithmetic
@@ -15,6 +16,7 @@ from functrans._array.registry import IMPLEMENTATIONS, find, implements
 from functrans._array.sparse import is_sparse, is_sparse_matrix, sparse_product
 from functrans._array.ufuncs import COMPARISONS, apply, deliver, deliver_exactly, with_short_cut
 from functrans._core.dispatch import NO_PARAMS
+from functrans._core.sizes import Size, as_number
 from functrans._ops.linalg import matmul, matmul_shape
 from functrans._ops.pointwise import UFUNC_OPS
 
@@ -46,8 +48,14 @@ _FAMILIAR = frozenset({Array, np.ndarray, bool, *NUMBERS, np.float64})
 
 def _declines(x: Any) -> bool:
     """Whether an operand is no array, or wants to handle the operator itself."""
-    if getattr(x, "__array_ufunc__", True) is None:
+    if type(x) in _FAMILIAR:
+        return False
+    if getattr(type(x), "__array_ufunc__", True) is None:
         return True
+    if is_container(x) or (hasattr(x, "__pandas_priority__") and role_of(type(x)) is Role.OPAQUE):
+        raise behaviour_would_be_lost(x)  # pandas has left it to us, or would leave it to us again
+    if role_of(type(x)) is Role.CONVERTIBLE and not isinstance(x, np.ndarray):
+        return bool(getattr(x, "__array_priority__", 0) > 0)
     arrays = (np.ndarray, np.generic, range, ArrayLike, *SEQUENCES, *NUMBERS)
     return not isinstance(x, arrays) and not is_device_array(x)
 
@@ -76,6 +84,8 @@ def _operator(ufunc: np.ufunc) -> Callable[..., Any]:
         for x in operands:
             if type(x) in _FAMILIAR:
                 continue
+            if type(x) is Size:
+                return operate(*map(as_number, operands))
             other = operands[x is operands[0]]
             if ufunc is np.multiply and is_sparse_matrix(x) and other.ndim:
                 return sparse_product(*operands)

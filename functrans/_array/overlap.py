@@ -31,9 +31,9 @@ def refuse_unguarded_fill(target: Array, mask: Value, source: Any) -> None:
 
 
 def _in_one_storage(target: Array, source: Any) -> bool:
-    if type(source) is not Array or source._cell is None or source.size < 2:
+    if type(source) is not Array or source._cell is None:
         return False
-    if source._cell.storage != cell_of(target).storage:
+    if source._cell.storage != cell_of(target).storage or source.size < 2:
         return False
     return target._kind is source._kind or "c" in (target.dtype.kind, source.dtype.kind)
 
@@ -42,7 +42,9 @@ def _refuse_if_order_matters(target: Array, key: Any, source: Array, unguarded: 
     if not np.shares_memory(_reach(target), _reach(source)):
         return
     note_layout_mattered()
-    unknown = isinstance(key, Tensor) or PickedCell in map(type, (target._cell, source._cell))
+    unknown = isinstance(key, Tensor) or any(
+        isinstance(x._cell, PickedCell) for x in (target, source)
+    )
     if unguarded and (unknown or _order_matters(layout_of(target), key, layout_of(source))):
         raise SharedWriteError(
             "the two sides of an assignment overlap in a way that NumPy does not guard against, "

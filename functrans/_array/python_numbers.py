@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import Array, read
+from functrans._array.array import Array, detached, read
 from functrans._array.kinds import SCALAR, WEAK
 from functrans._array.operands import NUMBERS, require, value_of
 from functrans._array.registry import implements
 from functrans._array.ufuncs import COMPARISONS, apply
-from functrans._core.dispatch import decide
+from functrans._core.dispatch import Tensor, decide
 from functrans._core.errors import UnsupportedError
 from functrans._core.source import user_line
 from functrans._ops.control import check
@@ -35,27 +35,37 @@ def python_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
     if ufunc in COMPARISONS:
         return _python_comparison(ufunc, numbers, types)
     if ufunc in (np.divide, np.floor_divide, np.remainder):
-        require(np.not_equal(numbers[1], 0), ZeroDivisionError, "division by zero")
+        require(np.not_equal(detached(numbers[1]), 0), ZeroDivisionError, "division by zero")
     if ufunc in (np.left_shift, np.right_shift) and float not in types and complex not in types:
         require(np.greater_equal(numbers[1], 0), ValueError, "negative shift count")
     if ufunc is np.power:
         if types == [int, int] and numbers[1] < 0:
             return python_arithmetic(ufunc, numbers[0] * 1.0, numbers[1])
         if types[1] is float and types[0] is not complex:
-            is_real = ~np.less(numbers[0], 0) | (np.trunc(numbers[1]) == numbers[1])
+            base, power = map(detached, numbers)
+            is_real = ~np.less(base, 0) | (np.trunc(power) == power)
             _within_limits(is_real, "a negative Python number was raised to a fractional power")
     out = apply(ufunc, *numbers)
-    if out.dtype.kind == "i" and ufunc in _OVERFLOWING:
+    if out.dtype.kind == "i" and ufunc in _OVERFLOWING and not _is_known_to_fit(out):
         wide = [np.multiply(numbers[0], 1.0), *numbers[1:]]
         with np.errstate(over="ignore"):
             size = abs(np.ldexp(*wide) if ufunc is np.left_shift else ufunc(*wide))
         _within_limits(size < 2.0**63, "arithmetic on traced Python integers overflowed 64 bits")
     elif ufunc is np.power:
         fine = np.isfinite(out) | ~np.isfinite(numbers[0]) | ~np.isfinite(numbers[1])
-        is_nonzero = np.not_equal(numbers[0], 0)
+        is_nonzero = np.not_equal(detached(numbers[0]), 0)
         require(fine | is_nonzero, ZeroDivisionError, "zero to a negative power")
         require(fine, OverflowError, "the result of ** is out of range")
-    return out.item()
+    number = out.item()
+    if hasattr(out, "_magnitude_of"):  # so that `abs(x) ** 2` is smooth at zero, as for arrays
+        number._magnitude_of = out._magnitude_of
+    return number
+
+
+def _is_known_to_fit(integer: Any) -> bool:
+    return (
+        type(integer) is Array and isinstance(x := read(integer), Tensor) and x.limits() is not None
+    )
 
 
 def _bool_as_integer(x: Any) -> Any:
@@ -71,7 +81,7 @@ def _python_comparison(ufunc: np.ufunc, numbers: Sequence[Any], types: list[type
     if int in types and (float in types or complex in types):
         # Python compares exactly, where NumPy rounds the integer first.
         rounded = np.multiply(numbers[types.index(int)], 1.0)
-        is_exact = (abs(rounded) < 2.0**53) | (rounded != numbers[1 - types.index(int)])
+        is_exact = (abs(rounded) < 2.0**53) | (rounded != detached(numbers[1 - types.index(int)]))
         _within_limits(
             is_exact, "a Python integer beyond 2**53 was compared with a float that close"
         )

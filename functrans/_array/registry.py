@@ -4,22 +4,24 @@ Every operation on an Array, from ``a + b`` to ``np.linalg.solve``, is named by 
 does it to an ndarray. So debug mode can run that callable beside ours, whatever the operation.
 """
 
-import importlib
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from functrans._core import hooks
+from functrans._array.foreign import has_foreign
+from functrans._core import hooks, support
 from functrans._core.errors import UnsupportedError
 
-Function = TypeVar("Function", bound=Callable[..., Any])
+Implementation = TypeVar("Implementation", bound=Callable[..., Any])
 
 IMPLEMENTATIONS: dict[Any, Callable[..., Any]] = {}
 ON_CONSTANTS = "on constants"  # the key of what runs NumPy's own callable, if nothing is traced
+ON_FOREIGN = "on foreign"  # the key of what takes a call that has another library's array in it
+ROUTED = "routed"  # the key of what calls a function of the user's, as routed code would
+NAMESPACE = "namespace"  # the key of what ``__array_namespace__`` does
 
 
-def implements(*functions: Any) -> Callable[[Function], Function]:
-    def register(implementation: Function) -> Function:
+def implements(*functions: Any) -> Callable[[Implementation], Implementation]:
+    def register(implementation: Implementation) -> Implementation:
         IMPLEMENTATIONS.update(dict.fromkeys(functions, implementation))
         return implementation
 
@@ -31,11 +33,7 @@ def find(function: Any) -> Callable[..., Any] | None:
 
 
 def _load(function: Any) -> Callable[..., Any] | None:
-    """SciPy is slow to import, so our part for each of its modules loads once the user has it."""
-    importlib.import_module("functrans.numpy")  # which a function that was unpickled may lack
-    for name in ("special", "linalg", "stats"):
-        if f"scipy.{name}" in sys.modules:
-            importlib.import_module(f"functrans.scipy.{name}")
+    support.load_for_imported_modules()
     return IMPLEMENTATIONS.get(function)
 
 
@@ -44,6 +42,14 @@ def is_implemented(function: Any) -> bool:
 
 
 def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """Do what a callable does. No implementation meets a Series, whose labels it would drop."""
+    if has_foreign(args) or (kwargs and has_foreign(kwargs.values())):
+        return IMPLEMENTATIONS[ON_FOREIGN](function, args, kwargs)
+    return call_directly(function, args, kwargs)
+
+
+def call_directly(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
+    """``call``, for operators and pointwise ufuncs, which notice a foreign operand themselves."""
     ours = IMPLEMENTATIONS.get(function) or _load(function)
     if ours is None:
         return IMPLEMENTATIONS[ON_CONSTANTS](function, args, kwargs, None)
@@ -58,7 +64,7 @@ def call(function: Any, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Any:
 def call_operator(function: Any, x: Any, y: Any) -> Any:
     """``call``, for two operands. Python enters a function much faster without ``*args``."""
     if hooks.watchers:
-        return call(function, (x, y), {})
+        return call_directly(function, (x, y), {})
     try:
         return IMPLEMENTATIONS[function](x, y)
     except UnsupportedError as refusal:

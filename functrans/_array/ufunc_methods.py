@@ -1,12 +1,12 @@
 """``reduce``, ``accumulate``, ``reduceat``, ``outer`` and ``at``, for every pointwise ufunc.
 
-The usual ones are single ops. Any other is a loop of calls to its ufunc, as it is in NumPy.
+The usual ones are single ops. Any other is one loop of calls to its ufunc, as it is in NumPy.
 """
 
 import functools
-import itertools
 import math
 import operator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -20,8 +20,7 @@ from functrans._array.operands import (
     arrays_in,
     as_array,
     cast,
-    is_constant,
-    stand_in,
+    require_broadcastable,
     supported,
     value_of,
 )
@@ -34,14 +33,24 @@ from functrans._array.ufuncs import (
     mask_value,
     ufunc_order,
 )
-from functrans._core.dispatch import Tensor
-from functrans._core.spec import DType, NDArray, Shape, Value, filled
+from functrans._core import hooks
+from functrans._core.dispatch import Tensor, decide
+from functrans._core.spec import (
+    DType,
+    NDArray,
+    Shape,
+    Value,
+    Values,
+    as_index,
+    filled,
+)
 from functrans._ops import reductions, shapes
 from functrans._ops.memory import add_at, part, put, take
 from functrans._ops.pointwise import UFUNC_OPS, convert
 from functrans._ops.pointwise import where as choose
 
 NO_VALUE: Any = np._NoValue
+_FEW_STEPS = 8
 _RUNNING = {np.add: reductions.cumsum, np.multiply: reductions.cumprod}
 
 
@@ -69,6 +78,29 @@ def _sum_two_runs(x: NDArray, axis: int) -> Any:
     return np.add.reduceat(x, [0, 0], axis)
 
 
+def over_rows(
+    step: Callable[..., Value], start: Value, *sequences: Value, constants: Values = ()
+) -> Value:
+    """``start = step(start, index, *rows, *constants)``, along the first axes."""
+
+    def with_rows(index: Value, held: Values, carry: Values) -> Values:
+        rows = (take(x, index, key=(), axes=(0,)) for x in held[: len(sequences)])
+        return [step(carry[0], index, *rows, *held[len(sequences) :])]
+
+    if (count := sequences[0].shape[0]) > _FEW_STEPS:
+        return hooks.repeat(as_index(count), count, with_rows, [*sequences, *constants], [start])[0]
+    for index in range(count):
+        start = step(start, as_index(index), *(part(x, 0, index) for x in sequences), *constants)
+    return start
+
+
+def _updated(ufunc: np.ufunc, whole: Value, axes: Shape, picks: Values, others: Values) -> Value:
+    """``whole``, with the ufunc applied to the elements that some indices pick."""
+    old = take(whole, *picks, key=(), axes=axes)
+    new = value_of(apply(ufunc, *map(Array, [old, *others])), whole.dtype)
+    return put(shapes.copy(whole), new, *picks, key=(), axes=axes)
+
+
 def _fold(ufunc: np.ufunc, value: Value, axes: Shape, start: Value | None) -> Value:
     rest = [axis for axis in range(value.ndim) if axis not in axes]
     count = math.prod(value.shape[axis] for axis in axes)
@@ -87,9 +119,15 @@ def _fold(ufunc: np.ufunc, value: Value, axes: Shape, start: Value | None) -> Va
     else:
         ufunc.reduce(np.ones((1,) * value.ndim, value.dtype), axes)  # several axes must commute
         rows = shapes.reshape(shapes.transpose(value, (*axes, *rest)), (count, *shape))
-        terms = [part(rows, 0, row) for row in range(count)]
         if start is None and ufunc.identity is not None:
             start = ufunc.reduce(np.empty(0, value.dtype), dtype=value.dtype)
+        if start is None:
+            start, rows = part(rows, 0, 0), part(rows, 0, slice(1, None))
+        return over_rows(
+            lambda so_far, _, row: UFUNC_OPS[ufunc](so_far, row),
+            shapes.broadcast(start, shape),
+            rows,
+        )
     return functools.reduce(UFUNC_OPS[ufunc], terms if start is None else [start, *terms])
 
 
@@ -121,8 +159,9 @@ def reduce(
                 "so to use a where mask one has to specify 'initial'"
             )
         neutral = start if ufunc.identity is None else filled((), value.dtype, ufunc.identity)
+        assert neutral is not None
         mask = mask_value(where)
-        np.broadcast_to(stand_in(mask), value.shape)  # a mask must not enlarge the array
+        require_broadcastable(mask.shape, value.shape)  # a mask must not enlarge the array
         value = choose(mask, value, neutral)
     folded = _fold(ufunc, value, axes, start)
     order = None
@@ -149,8 +188,13 @@ def accumulate(
     if ufunc in _RUNNING:
         value = _RUNNING[ufunc](value, axis=axis)
     elif value.size:
-        rows = (part(value, axis, row) for row in range(value.shape[axis]))
-        value = shapes.stack(*itertools.accumulate(rows, UFUNC_OPS[ufunc]), axis=axis)
+        rows = shapes.move_axis(value, axis, 0)
+
+        def step(so_far: Value, index: Value, row: Value) -> Value:
+            new = UFUNC_OPS[ufunc](take(so_far, index, key=(), axes=(0,)), row)
+            return put(shapes.copy(so_far), new, index + as_index(1), key=(), axes=(0,))
+
+        value = shapes.move_axis(over_rows(step, rows, part(rows, 0, slice(1, None))), 0, axis)
     return deliver_exactly(result(value, ufunc_order([source], [value])), out)
 
 
@@ -160,15 +204,32 @@ def reduceat(
     source = as_array(array)
     axis = normalize_axis_index(axis, source.ndim)
     value, length = _operand(ufunc, source, dtype, out), source.shape[axis]
-    starts = [operator.index(start) for start in indices]
-    if any(not 0 <= start < length for start in starts):
+    indices = (
+        decide(value_of(indices), "the runs of reduceat") if type(indices) is Array else indices
+    )
+    starts = np.fromiter(map(operator.index, indices), np.intp)
+    if np.any((starts < 0) | (starts >= length)):
         raise IndexError(f"index out-of-bounds in {ufunc.__name__}.reduceat [0, {length})")
-    runs = [
-        _fold(ufunc, part(value, axis, slice(start, max(stop, start + 1))), (axis,), None)
-        for start, stop in itertools.pairwise([*starts, length])
-    ]
-    value = shapes.stack(*runs, axis=axis) if runs else part(value, axis, slice(0))
-    order = order_of_result(_sum_two_runs, layout_of(source), axis=axis) if runs else None
+    # Each run begins as its first row, and then takes in the others.
+    more = np.maximum(np.diff(starts, append=length) - 1, 0)
+    runs = np.repeat(np.arange(len(starts)), more)
+    sources = np.arange(len(runs)) + (starts + 1 + more - np.cumsum(more))[runs]
+    rows = shapes.move_axis(value, axis, 0)
+    value, rest = (take(rows, x, key=(), axes=(0,)) for x in (starts, sources))
+    if ufunc is np.add:
+        wide = np.result_type(rows.dtype, float) if rows.dtype.kind in "fc" else rows.dtype
+        value = add_at(
+            shapes.copy(convert(value, wide)), convert(rest, wide), runs, key=(), axes=(0,)
+        )
+    else:
+        value = over_rows(
+            lambda so_far, _, run, row: _updated(ufunc, so_far, (0,), [run], [row]),
+            value,
+            runs,
+            rest,
+        )
+    value = shapes.move_axis(convert(value, rows.dtype), 0, axis)
+    order = order_of_result(_sum_two_runs, layout_of(source), axis=axis) if len(starts) else None
     return deliver_exactly(result(value, order), out)
 
 
@@ -177,15 +238,20 @@ def outer(ufunc: np.ufunc, a: Any, b: Any, /, **keywords: Any) -> Any:
     return IMPLEMENTATIONS[ufunc](a[(..., *[None] * b.ndim)], b, **keywords)
 
 
-def _rounds(found: Picking, indices: list[Value], count: int) -> list[NDArray]:
-    """The updates in groups, in order, with no element updated twice in one group."""
+def _rounds(found: Picking, indices: list[Value], count: int) -> list[NDArray] | None:
+    """The updates in a few groups, in order, with no element updated twice in one group."""
     if any(isinstance(index, Tensor) for index in indices):
-        return list(np.arange(count)[:, None])
+        return None
     lengths = [found.region.shape[axis] for axis in found.axes]
-    targets = np.ravel_multi_index(tuple(indices), lengths, mode="wrap") if count else np.empty(0)
+    targets = (
+        np.ravel_multi_index(tuple(map(np.asarray, indices)), lengths, mode="wrap")
+        if count
+        else np.empty(0)
+    )
     order = np.argsort(targets, kind="stable")
     earlier = np.arange(count) - np.searchsorted(targets[order], targets[order])
-    return [order[earlier == turn] for turn in range(earlier.max(initial=-1) + 1)]
+    turns = earlier.max(initial=-1) + 1
+    return [order[earlier == turn] for turn in range(turns)] if turns <= _FEW_STEPS else None
 
 
 def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
@@ -195,11 +261,11 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
         raise ValueError(f"{ufunc.__name__}.at takes {ufunc.nin - 1} operand(s) after the indices")
     if type(a) is not Array:
         for array in arrays_in((indices, b)):
-            if not is_constant(array):
-                raise untraced_write_error(value_of(array), "a plain NumPy array")
+            if isinstance(value := value_of(array), Tensor):
+                raise untraced_write_error(value, "a plain NumPy array")
         key = indices if type(indices) is tuple else (indices,)
         key = tuple(np.array(item) if type(item) is Array else item for item in key)
-        return ufunc.at(a, key, *map(value_of, operands))
+        return ufunc.at(a, key, *(np.asarray(value_of(x)) for x in operands))
     if not isinstance(a, np.ndarray):
         raise TypeError("first operand must be array")
     if not layout_of(a).writeable:
@@ -223,12 +289,16 @@ def at(ufunc: np.ufunc, a: Any, indices: Any, b: Any = None, /) -> None:
     count, rest = math.prod(lead), found.shape[len(lead) :]
     flat = [shapes.flatten(shapes.broadcast(index, lead)) for index in found.indices]
     rows = [shapes.reshape(shapes.broadcast(x, found.shape), (count, *rest)) for x in values]
-    for group in _rounds(found, flat, count):
-        chosen = [take(x, group, key=(), axes=(0,)) for x in (*flat, *rows)]
-        place = found.region, found.axes, chosen[: len(flat)]
-        updated = apply(ufunc, *map(Array, [cell.gather(*place), *chosen[len(flat) :]]))
-        cell.scatter(put, *place, value_of(updated, a.dtype))
-    return None
+
+    def step(whole: Value, _: object, *chosen: Value) -> Value:
+        return _updated(ufunc, whole, found.axes, chosen[: len(flat)], chosen[len(flat) :])
+
+    whole = cell.read(found.region)
+    if (groups := _rounds(found, flat, count)) is None:
+        whole = over_rows(step, whole, *flat, *rows)
+    for group in groups or ():
+        whole = step(whole, None, *(take(x, group, key=(), axes=(0,)) for x in (*flat, *rows)))
+    return cell.write(found.region, whole)
 
 
 for _ufunc in POINTWISE_UFUNCS:

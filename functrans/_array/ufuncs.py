@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,7 @@ from functrans._array.array import (
     write,
     write_where,
 )
+from functrans._array.foreign import Role, behaviour_would_be_lost, role_of
 from functrans._array.kinds import PYTHON_TYPES, SCALAR, WEAK
 from functrans._array.layout import in_c_order, like_ufunc, order_of_result
 from functrans._array.operands import (
@@ -24,17 +25,30 @@ from functrans._array.operands import (
     arrays_in,
     cast,
     cast_weak,
+    require_broadcastable,
     supported,
     value_of,
 )
 from functrans._array.registry import IMPLEMENTATIONS, refuse_keywords
+from functrans._core import hooks
 from functrans._core.dispatch import NO_PARAMS, Op, Tensor
-from functrans._core.spec import DType, Shape, Value, is_inexact
+from functrans._core.errors import UnsupportedError
+from functrans._core.sizes import OPEN, as_number, for_any_size
+from functrans._core.spec import (
+    DType,
+    NDArray,
+    Shape,
+    Shaped,
+    Value,
+    common_shape,
+    is_inexact,
+)
 from functrans._ops import ufuncs as ops
 from functrans._ops.pointwise import UFUNC_OPS, broadcast_shapes, convert, where
 
 COMPARISONS = (np.equal, np.not_equal, np.less, np.less_equal, np.greater, np.greater_equal)
 _REAL_NUMBERS = (float, int)
+_BARE = (Role.ORDINARY, Role.CONVERTIBLE)
 
 
 def _frexp(x: Value) -> tuple[Value, Value]:
@@ -91,6 +105,8 @@ def with_short_cut(op: Op, general: Callable[[Any, Any], Any]) -> Callable[[Any,
 def apply(ufunc: np.ufunc, *operands: Any, **loop: Any) -> Any:
     """A ufunc's result, for operands alone."""
     values, types, c_order = [], [], True
+    if OPEN:
+        operands = tuple(map(as_number, operands))
     for x in operands:
         if type(x) is Array:
             value = x._value if x._cell is None else read(x)
@@ -101,6 +117,8 @@ def apply(ufunc: np.ufunc, *operands: Any, **loop: Any) -> Any:
             value = x
             types.append(type(x))
         else:
+            if type(x) is not np.ndarray and role_of(type(x)) not in _BARE:
+                return _wrapped_by(x, ufunc, operands, loop)
             value = value_of(x)
             types.append(value.dtype)
             c_order = c_order and len(value.shape) < 2
@@ -121,8 +139,32 @@ def apply(ufunc: np.ufunc, *operands: Any, **loop: Any) -> Any:
     order = None if c_order else ufunc_order(operands, values)
     if ufunc is np.absolute or ufunc is np.square:
         return _magnitude_or_square(ufunc, operands[0], values[0], order)
+    if ufunc is np.power and _squares_a_magnitude(operands[0], operands[1], values[0]):
+        return _magnitude_or_square(np.square, operands[0], values[0], order)
     out = _COMPUTE[ufunc](*values)
     return tuple(result(x, order) for x in out) if type(out) is tuple else result(out, order)
+
+
+def _wrapped_by(
+    owner: NDArray, ufunc: np.ufunc, operands: Sequence[object], loop: Mapping[str, object]
+) -> object:
+    """As NumPy does, compute on the bare numbers, and let a subclass finish the result."""
+    classes = {cls for cls in map(type, operands) if issubclass(cls, np.ndarray)} - {np.ndarray}
+    has_say = getattr(owner, "__array_priority__", 0) >= 0 and len(classes) == ufunc.nout == 1
+    if role_of(type(owner)) is not Role.WRAPPING or not has_say:
+        raise behaviour_would_be_lost(owner)
+    bare = [np.asarray(x) if type(x) is type(owner) else x for x in operands]
+    if not (out := apply(ufunc, *bare, **loop)).ndim:
+        raise behaviour_would_be_lost(owner)
+    try:
+        return hooks.call_routed(owner.__array_wrap__, out, (ufunc, tuple(operands), 0), False)
+    except (TypeError, AttributeError, UnsupportedError):  # it wants the result to be of its class
+        raise behaviour_would_be_lost(owner) from None
+
+
+def _squares_a_magnitude(base: object, exponent: object, value: Value) -> bool:
+    magnitude, _ = getattr(base, "_magnitude_of", (None, None))
+    return value is magnitude and type(exponent) in _REAL_NUMBERS and exponent == 2
 
 
 def _magnitude_or_square(ufunc: np.ufunc, operand: Any, value: Value, order: Shape | None) -> Any:
@@ -132,8 +174,10 @@ def _magnitude_or_square(ufunc: np.ufunc, operand: Any, value: Value, order: Sha
         if type(out) is Array and is_inexact(value):
             out._magnitude_of = magnitude, value
         return out
-    magnitude, x = getattr(operand, "_magnitude_of", (None, None))
-    return result(ops.squared_magnitude(x) if value is magnitude else ops.square(value), order)
+    origin: tuple[Value, Value] | None = getattr(operand, "_magnitude_of", None)
+    if origin and origin[0] is value:
+        return result(ops.squared_magnitude(origin[1]), order)
+    return result(ops.square(value), order)
 
 
 def ufunc_order(operands: Sequence[Any], values: Sequence[Value]) -> Shape:
@@ -161,6 +205,11 @@ def mask_value(mask: Any) -> Value:
     return value_of(mask, np.dtype(bool))
 
 
+@for_any_size
+def _have_one_shape(a: Shaped, b: Shaped) -> bool:
+    return a.shape == b.shape
+
+
 def deliver(outcome: Any, out: Any, casting: Any = "same_kind", mask: Any = True) -> Any:
     """Honour ``out=``: store the outcome there and return that array, or return the outcome."""
     if type(out) is tuple:
@@ -174,7 +223,7 @@ def deliver(outcome: Any, out: Any, casting: Any = "same_kind", mask: Any = True
         raise TypeError(
             f"Cannot cast output from {value.dtype!r} to {out.dtype!r} under the rule {casting!r}"
         )
-    if value.shape != out.shape and np.broadcast_shapes(value.shape, out.shape) != out.shape:
+    if not _have_one_shape(value, out) and common_shape(value.shape, out.shape) != out.shape:
         raise ValueError(
             f"non-broadcastable output operand with shape {out.shape} "
             f"doesn't match the broadcast shape {value.shape}"
@@ -182,7 +231,7 @@ def deliver(outcome: Any, out: Any, casting: Any = "same_kind", mask: Any = True
     value = cast(value, supported(out.dtype))
     if mask is not True:
         condition = mask_value(mask)
-        np.broadcast_to(np.broadcast_to(False, condition.shape), out.shape)
+        require_broadcastable(condition.shape, out.shape)
         if type(out) is Array:  # type: ignore[comparison-overlap]
             write_where(out, condition, value)
             return out
@@ -202,6 +251,19 @@ def deliver_exactly(outcome: Any, out: Any, casting: Any = "unsafe") -> Any:
     if isinstance(target, np.ndarray) and target.shape != outcome.shape:
         raise ValueError(f"output has shape {target.shape}, where {outcome.shape} was expected")
     return deliver(outcome, target, casting)
+
+
+# Points at which a ufunc and its slope are finite, for those where 1 is not such a point.
+_REGULAR_POINTS: dict[np.ufunc, int] = {np.arcsin: 0, np.arccos: 0, np.arctanh: 0, np.arccosh: 2}
+
+
+def _harmless_outside(mask: Value, ufunc: np.ufunc, operand: Any) -> Any:
+    """NumPy never computes what ``where=`` leaves out, so that must not warn or raise here."""
+    is_strong = operand._kind is not WEAK if type(operand) is Array else type(operand) is np.ndarray
+    if not is_strong:
+        return operand
+    value = value_of(operand)
+    return Array(where(mask, value, value.dtype.type(_REGULAR_POINTS.get(ufunc, 1))))
 
 
 def _caller(ufunc: np.ufunc) -> Callable[..., Any]:
@@ -228,6 +290,8 @@ def _caller(ufunc: np.ufunc) -> Callable[..., Any]:
         )
         for target in arrays_in(targets):
             writable_cell(target)
+        if where is not True:
+            operands = tuple(_harmless_outside(mask_value(where), ufunc, x) for x in operands)
         outcome = apply(
             ufunc, *operands, dtype=None if dtype is None else np.dtype(dtype), casting=casting
         )

@@ -1,5 +1,6 @@
 """The operations whose result is a view or a copy according to NumPy's own rules."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,9 +19,10 @@ from functrans._array.array import (
 from functrans._array.cell import note_layout_mattered
 from functrans._array.kinds import ARRAY, IMAG, REAL, SCALAR, WEAK, part_of
 from functrans._array.layout import Layout, dense
-from functrans._array.operands import as_array, cast, stand_in, supported
+from functrans._array.operands import as_array, cast, require_broadcastable, stand_in, supported
 from functrans._array.registry import implements, refuse_keywords
-from functrans._core.spec import Shape, Value, filled
+from functrans._core.sizes import OPEN, doubt, for_any_size, sizes_of, whole
+from functrans._core.spec import Shape, Value, as_shape, filled
 from functrans._ops import shapes
 
 
@@ -52,6 +54,7 @@ def fresh_like(array: Array, value: Value, order: str | None) -> Any:
     return result(value, axes) if value.shape or is_scalar(array) else Array(value)
 
 
+@for_any_size
 def _record_choice(source: Array, outcome: Array) -> Array:
     """Remember that strides decided whether these two alias, in case either is written to."""
     if not is_scalar(source) and sum(n > 1 for n in source.shape) + len(source.shape) > 1:
@@ -122,10 +125,25 @@ def _is_fortran(array: Array, order: str | None) -> bool:
     return order in ("F", "f")
 
 
+def _resolved(array: Array, shape: Any, order: Any) -> Shape:
+    """The shape that ``reshape`` is asked for, with any -1 worked out."""
+    lengths = tuple(shape) if isinstance(shape, tuple | list) else (shape,)
+    if not OPEN or sizes_of((*array.shape, *lengths)) is None:
+        return tuple(stand_in(array).reshape(shape, order=order).shape)
+    np.empty(0).reshape(0, order=order)  # rejects a bad order
+    given = [n for n in map(whole, lengths) if n >= 0]
+    known = math.prod(given)
+    rest = array.size // known if len(given) + 1 == len(lengths) and known else 1
+    if len(given) + 1 < len(lengths) or known * rest != array.size:
+        raise ValueError(f"cannot reshape array of size {array.size} into shape {lengths}")
+    return tuple(n if n >= 0 else rest for n in map(whole, lengths))
+
+
 @implements(np.reshape)
+@for_any_size
 def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = None) -> Any:
     array = as_array(a)
-    shape = stand_in(array).reshape(shape, order=order).shape
+    shape = _resolved(array, shape, order)
     if _is_fortran(array, order):
         return transpose(reshape(transpose(array), shape[::-1], copy=copy))
     layout = None if copy else layout_of(array).reshaped(shape)
@@ -134,6 +152,8 @@ def reshape(a: Any, /, shape: Any, order: Any = "C", *, copy: bool | None = None
     if layout is not None and [n for n in shape if n != 1] == [n for n in array.shape if n != 1]:
         return restride(array, layout)  # a view under any strides
     if layout is None:
+        if OPEN and not copy:
+            doubt(layout_of(array).coincidences())
         return _record_choice(array, Array(shapes.reshape(read(array), shape)))
     return view(array, layout) if array.ndim < 2 else _record_choice(array, view(array, layout))
 
@@ -150,7 +170,7 @@ def _in_reading_order(array: Array, order: str | None) -> Array:
         if any(n > 1 and not s for n, s in zip(layout.shape, layout.strides, strict=True)):
             refuse_keywords("ravel of a broadcast array", order=True)
         return view(array, layout.select(layout.order))
-    stand_in(array)[..., None][..., :0].ravel(order)  # type: ignore[arg-type]  # rejects a bad order
+    np.empty(0).ravel(order)  # type: ignore[arg-type]  # rejects a bad order
     return view(array, layout_of(array).reversed()) if _is_fortran(array, order) else array
 
 
@@ -172,7 +192,7 @@ def ravel(a: Any, order: str | None = "C") -> Array:
 @implements(np.broadcast_to)
 def broadcast_to(array: Any, shape: Any, subok: bool = False) -> Array:
     source = as_array(array)
-    shape = np.broadcast_to(stand_in(source), shape).shape
+    require_broadcastable(source.shape, shape := as_shape(shape))
     return view(source, layout_of(source).broadcast(shape)._replace(writeable=False))
 
 

@@ -5,27 +5,42 @@ Each rule captures the transformed program once, compiles that, and calls it.
 
 import contextvars
 import functools
+import sys
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar, cast
 
 import numpy as np
 
+from functrans._compile.fallback import NumpyInstead, native_or_numpy
 from functrans._core import hooks
 from functrans._core.collector import RareCollections
 from functrans._core.dispatch import Op
-from functrans._core.spec import Spec, Value, spec_of
-from functrans._graph.derived import rules_of_call
-from functrans._graph.passes import optimise, without_dead_code
-from functrans._graph.program import Program
-from functrans._graph.proxy import capture
+from functrans._core.spec import (
+    Flags,
+    NDArray,
+    Spec,
+    Value,
+    Values,
+    spec_of,
+)
+from functrans._ir.passes import optimise
+from functrans._ir.program import Program
+from functrans._regions.adjoints import memory_budget, within_budget
+from functrans._regions.branches import program_of
+from functrans._regions.derived import rules_of_call
+from functrans._regions.divergence import diverges
+from functrans._regions.loops import for_each_example
 from functrans._transforms.exit import Exit
+
+if TYPE_CHECKING:
+    from functrans._compile.xla.compiled import XlaProgram
 
 MAX_DERIVED = 32  # transformed forms of one program, such as one for each batch size
 
 Item = TypeVar("Item")
 
 
-def with_entry(cache: dict[Any, Item], key: Any, item: Item, limit: int) -> dict[Any, Item]:
+def with_entry(cache: dict[Any, Item], key: Hashable, item: Item, limit: int) -> dict[Any, Item]:
     """A copy of a cache, less its oldest entry if full. Replacing it whole needs no lock."""
     cache = cache.copy()
     cache.pop(key, None)
@@ -36,86 +51,100 @@ def with_entry(cache: dict[Any, Item], key: Any, item: Item, limit: int) -> dict
 
 
 class Backend(Protocol):
-    def run(self, arguments: Sequence[Value]) -> Sequence[Value] | None:
+    def run(self, arguments: Sequence[NDArray]) -> Sequence[NDArray] | None:
         """The outputs, or None to have NumPy run the program and raise or give its own result."""
 
     def explain(self) -> list[str]: ...
 
 
-def _backend(name: str, program: Program) -> Backend | None:
-    """Each is imported only when first used."""
-    if name == "native":
-        from functrans._compile.native.compiled import NativeProgram
+def _xla(program: Program) -> "XlaProgram":
+    from functrans._compile.xla.compiled import XlaProgram  # JAX is optional
 
-        return NativeProgram(program)
-    if name == "xla":
-        from functrans._compile.xla.compiled import XlaProgram
+    return XlaProgram(optimise(program))
 
-        return XlaProgram(program)
-    return None
+
+BACKENDS: dict[str, Callable[[Program], Backend]] = {
+    "native": native_or_numpy,
+    "xla": _xla,
+    "numpy": lambda program: NumpyInstead(),
+}
 
 
 class Executable:
     def __init__(self, program: Program, backend: str) -> None:
         # Optimising reuses memory that a tape would need, so rules start from the original.
-        self.program = without_dead_code(program)
-        self._backend_name = backend
-        self._host_backend = self._chosen(on_device=False)
+        self.program = program
+        self._backend_name, self._budget = backend, memory_budget.get()
+        self._host_backend = self._chosen(prefers_xla=False)
+        self._is_special = "scipy.special" in sys.modules and _has_special_functions(program)
         self._derived: dict[Hashable, Executable] = {}
-        self._prepared: dict[str, tuple[Program, Any]] = {}
+        self._prepared: dict[str, Backend] = {}
 
-    def _chosen(self, on_device: bool) -> str:
-        automatic = "xla" if on_device else "native"
+    @property
+    def is_native(self) -> bool:
+        return self._host_backend == "native"
+
+    def _chosen(self, prefers_xla: bool) -> str:
+        automatic = "xla" if prefers_xla else "native"
         return automatic if self._backend_name == "auto" else self._backend_name
 
-    def _prepare(self, name: str) -> tuple[Program, Any]:
-        """The optimised program, and a backend for it."""
+    @functools.cached_property
+    def _for_numpy(self) -> Program:
+        with RareCollections():
+            return optimise(self.program)
+
+    def _prepare(self, name: str) -> Backend:
         if name not in self._prepared:
             with RareCollections():
-                optimised = optimise(self.program)
-                self._prepared[name] = optimised, _backend(name, optimised)
+                self._prepared[name] = BACKENDS[name](self.program)
         return self._prepared[name]
 
-    def run(self, *arguments: Value) -> tuple[Value, ...]:
+    def run(self, *arguments: NDArray) -> tuple[NDArray, ...]:
         """The outputs, each a new array in C order."""
         name = self._host_backend
-        optimised, backend = self._prepared.get(name) or self._prepare(name)
-        outputs = None
-        if backend is not None and _is_quiet(_ERROR_STATE.get()):
-            outputs = backend.run(arguments)
+        backend = self._prepared.get(name) or self._prepare(name)
+        is_quiet = _is_quiet(_ERROR_STATE.get()) and not (self._is_special and _scipy_reports())
+        outputs = backend.run(arguments) if is_quiet else None
         if outputs is None:
-            outputs = _run_on_numpy(optimised, arguments)
+            outputs = _run_on_numpy(self._for_numpy, arguments)
         if hooks.watchers and (checker := hooks.checker.get()):
             checker.compare(self.program, arguments, outputs, name)
         return tuple(outputs)
 
-    def run_on_device(self, arguments: Sequence[Any], to_host: Callable[[Any], Value]) -> Any:
+    def run_on_device(
+        self,
+        arguments: Sequence[object],
+        to_host: Callable[[Any], NDArray],
+        prefers_xla: bool = True,
+    ) -> Any:
         """The outputs for arguments that include a ``jax.Array``. Each may lie on either side."""
-        if self._chosen(on_device=True) != "xla":
+        if self._chosen(prefers_xla) != "xla":
             return self.run(*map(to_host, arguments))
-        optimised, backend = self._prepare("xla")
+        backend = cast("XlaProgram", self._prepare("xla"))
         is_quiet = _is_quiet(_ERROR_STATE.get())
         if (outputs := backend.run_on_device(arguments) if is_quiet else None) is None:
-            return _run_on_numpy(optimised, list(map(to_host, arguments)))
+            return _run_on_numpy(self._for_numpy, list(map(to_host, arguments)))
         if hooks.watchers and (checker := hooks.checker.get()):
             given, got = (list(map(to_host, x)) for x in (arguments, outputs))
             checker.compare(self.program, given, got, "xla")
         return outputs
 
-    def explain(self, on_device: bool = False) -> list[str]:
-        optimised, backend = self._prepare(name := self._chosen(on_device))
-        traced, kept = len(self.program.nodes), len(optimised.nodes)
+    def explain(self, prefers_xla: bool = False) -> list[str]:
+        backend = self._prepare(name := self._chosen(prefers_xla))
+        traced, kept = len(self.program.nodes), len(self._for_numpy.nodes)
+        name = "numpy" if isinstance(backend, NumpyInstead) else name
         head = f"{name} backend: {traced} ops traced, {kept} after optimisation"
-        return [head, *(backend.explain() if backend else ["every op runs its NumPy kernel"])]
+        return [head, *backend.explain()]
 
     def derive(
         self, key: Hashable, function: Callable[..., list[Value]], *operands: Value
-    ) -> Value:
+    ) -> Values:
         """Call the compiled form of a function, which ``key`` identifies, of this program."""
         if (derived := self._derived.get(key)) is None:
-            derived = Executable(capture(function, *operands), self._backend_name)
+            with within_budget(self._budget):
+                derived = Executable(program_of(function, *operands), self._backend_name)
             self._derived = with_entry(self._derived, key, derived, MAX_DERIVED)
-        return call(*operands, executable=derived)
+        return call.each(*operands, executable=derived)
 
 
 def _error_state() -> contextvars.ContextVar[Any]:
@@ -129,12 +158,27 @@ _ERROR_STATE = _error_state()
 
 
 @functools.lru_cache(maxsize=16)
-def _is_quiet(present_state: Any) -> bool:
+def _is_quiet(present_state: object) -> bool:
     """Machine code cannot report floating-point errors, so any other setting makes NumPy run."""
     return {"ignore", "warn"}.issuperset(np.geterr().values())
 
 
-def _run_on_numpy(program: Program, arguments: Sequence[Value]) -> list[Value]:
+def _has_special_functions(program: Program) -> bool:
+    special = sys.modules["scipy.special"]
+    ufuncs = {x for node in program.nodes if type(x := node.op.kernel) is np.ufunc}
+    held = (x for node in program.nodes if node.op.inline for x in node.programs.values())
+    return any(getattr(special, x.__name__, None) is x for x in ufuncs) or any(
+        map(_has_special_functions, held)
+    )
+
+
+def _scipy_reports() -> bool:
+    """Its special functions have settings of their own. By default, only lack of memory is told."""
+    settings = sys.modules["scipy.special"].geterr()
+    return any(action != "ignore" for kind, action in settings.items() if kind != "memory")
+
+
+def _run_on_numpy(program: Program, arguments: Sequence[NDArray]) -> list[NDArray]:
     quiet: Any = {kind: "ignore" for kind, action in np.geterr().items() if action == "warn"}
     with np.errstate(**quiet):  # as silent as machine code is
         outputs = program.run(*arguments)
@@ -148,6 +192,19 @@ def _call_again(
     return executable.derive(key, functools.partial(function, executable.program), *operands)
 
 
+_RULES = rules_of_call(_call_again)
+
+
+def _batch(size: int, batched: Flags, *operands: Value, executable: Executable) -> Values:
+    if not (size and diverges(program := executable.program, batched)):
+        return cast(Values, _RULES["batch"](size, batched, *operands, executable=executable))
+    return executable.derive(
+        ("batch", size, *batched),
+        lambda *values: list(for_each_example(program.run, size, batched, values)),
+        *operands,
+    )
+
+
 def _infer(*operands: Value, executable: Executable) -> tuple[Spec, ...]:
     return tuple(map(spec_of, executable.program.outputs))
 
@@ -157,5 +214,8 @@ call: Op = Op(
     lambda *operands, executable: executable.run(*operands),
     _infer,
     raises=lambda *operands, executable: True,
-    **rules_of_call(_call_again),
+    inline=lambda *operands, executable: executable.program.run(*operands),
+    bends=lambda executable: executable.program.bends,
+    batch=_batch,
+    **{name: rule for name, rule in _RULES.items() if name != "batch"},
 )

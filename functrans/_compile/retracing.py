@@ -16,6 +16,26 @@ _STATIC = "Pass what varies as a number or an array that is not static, and reus
 _CAPTURED = "Pass it as an argument instead."
 
 
+class Setbacks:
+    """Traces in a row that served one call each. Ever more calls then run eagerly between tries.
+
+    The first few are forgiven, since a first call often fills a cache or loads a file.
+    """
+
+    _count = _calls_to_skip = 0
+
+    def note(self, patience: int) -> bool:
+        """Hear of one more. Says whether calls are now to be skipped."""
+        self._count += 1
+        self._calls_to_skip = 4 ** min(self._count - patience, 5) if self._count > patience else 0
+        return self._calls_to_skip > 0
+
+    def skips_a_call(self) -> bool:
+        skips = self._calls_to_skip > 0
+        self._calls_to_skip -= skips
+        return skips
+
+
 class Retracing:
     """Keys are as ``Compiled`` makes them: the structure, the static arguments, each leaf."""
 
@@ -24,7 +44,7 @@ class Retracing:
         self._last_key: Any = None
         self._warned = False
 
-    def note(self, key: Any, changed_captures: Sequence[str]) -> str | None:
+    def note(self, key: object, changed_captures: Sequence[str]) -> str | None:
         """Hear of a trace. This gives the reason for a warning once, when one is due."""
         last, self._last_key = self._last_key, key
         if self._warned or last is None:
@@ -62,5 +82,5 @@ def _difference(before: Any, now: Any) -> tuple[str, str]:
     return f"the type of {name}", _TYPES
 
 
-def _is_array_key(key: Any) -> bool:
+def _is_array_key(key: object) -> bool:
     return type(key) is tuple and issubclass(key[0], np.ndarray)

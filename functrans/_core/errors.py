@@ -1,6 +1,7 @@
 """One error class per kind of mistake. Each message gives the problem, the line and the fix."""
 
-from typing import Any
+import functools
+from collections.abc import Callable, Hashable
 
 from functrans._core.source import SourceLine, user_line
 
@@ -13,7 +14,7 @@ class FuncTransError(Exception):
     def __init__(self, problem: str, fix: str = "", line: SourceLine | None = None) -> None:
         super().__init__(problem, fix, line or user_line())
 
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         super().__init_subclass__(**options)
         if cls.__module__ == __name__:
             cls.__module__ = "functrans"
@@ -45,6 +46,48 @@ class EscapedValueError(FuncTransError):
 
 class ValueDependenceError(FuncTransError):
     """A branch or a shape depends on a value that is batched or not known."""
+
+
+class NotStaged(ValueDependenceError):
+    """A branch or a loop cannot be one op of a graph, and must be left to Python.
+
+    ``site`` says which, once that is known. Whoever began the trace then begins it again.
+    """
+
+    site: Hashable = None
+
+
+class Foreseen(NotStaged):
+    """What a trace assumed has failed, and it is certain that another trace can do without."""
+
+
+class AskPython(FuncTransError):
+    """Compiled code has met what only an eager call can answer. ``jit`` makes that call."""
+
+    def __init__(self, problem: str = "a derivative is taken at a special point.") -> None:
+        super().__init__(problem)
+
+
+def not_staged(problem: str, site: Hashable = None, line: SourceLine | None = None) -> NotStaged:
+    error = NotStaged(f"{problem}.", "Move that out of the branch or the loop.", line)
+    error.site = site
+    return error
+
+
+def in_example(error: Exception, example: int) -> Exception:
+    error.add_note(f"It arose in example {example} of the batch.")
+    return error
+
+
+def deferral(problem: str, site: Hashable) -> Callable[[], Exception]:
+    """For a ``check`` of what staging assumed. Without a site, it is one that a graph can save."""
+    if site is None:
+        return functools.partial(ValueDependenceError, f"{problem}.", "", user_line())
+    return functools.partial(not_staged, problem, site, user_line())
+
+
+class SpecialPointError(FuncTransError):
+    """The code takes a special path at this point, and the function's own slope cannot be had."""
 
 
 class SharedWriteError(FuncTransError):

@@ -1,6 +1,6 @@
 """``custom_op``: opaque code, with its aliasing and its writes declared."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from functrans._array.array import Array, view
@@ -16,17 +16,19 @@ from functrans._core.spec import Spec
 from functrans._custom.closure import Closure
 from functrans._custom.derivatives import name_of
 from functrans._custom.invocation import Invocation, Returned, opaque_call
+from functrans._custom.names import named_call, registered
 from functrans._custom.user_rule import objects_in, rules_being_transposed, with_rule
 from functrans._ops.control import opaque
 from functrans._transforms.boundary import Boundary
 from functrans._transforms.exit import Exit
 from functrans._transforms.leaves import entry_layout, is_array, overlapping
+from functrans._transforms.settling import routed
 from functrans._transforms.transformed import Transformed
 
-Rule = Callable[..., Any] | None
+OptionalRule = Callable[..., object] | None
 
 
-def _leaf_position(boundary: Boundary, args: Sequence[Any], index: int) -> int:
+def _leaf_position(boundary: Boundary, args: Sequence[object], index: int) -> int:
     if not -len(args) <= index < len(args) or not is_array(args[index]):
         raise ArgumentError(
             f"{boundary.name} views or writes argument {index}, which is not an array.",
@@ -35,7 +37,7 @@ def _leaf_position(boundary: Boundary, args: Sequence[Any], index: int) -> int:
     return boundary.spans[index % len(args)].start
 
 
-def _declare(code: Invocation, shape: Callable[..., Any], boundary: Boundary) -> None:
+def _declare(code: Invocation, shape: Callable[..., object], boundary: Boundary) -> None:
     leaves = list(boundary.leaves)
     for position in code.positions:
         leaves[position] = Spec(leaves[position].shape, leaves[position].dtype)
@@ -68,15 +70,16 @@ def _view_of(source: Any, region: Layout) -> Any:
 
 
 def _run_custom_op(
-    kernel: Any,
-    args: Any,
-    kwargs: Any,
+    kernel: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
     aliases: int | None,
     mutates: tuple[int, ...],
-    shape: Rule,
-    jvp: Rule,
-    vjp: Rule,
-    batch: Rule,
+    shape: OptionalRule,
+    jvp: OptionalRule,
+    vjp: OptionalRule,
+    batch: OptionalRule,
+    saved_as: str | None,
 ) -> Any:
     boundary = Boundary(name_of(kernel), args, kwargs)
     name, leaves = boundary.name, boundary.leaves
@@ -93,6 +96,7 @@ def _run_custom_op(
                 "Pass a copy of one of them.",
             )
     code = Invocation(name, kernel, batch, (tuple(args), dict(kwargs)), aliased, written)
+    code.named_call = named_call(saved_as, args, kwargs)
     if written or aliased is not None or any(leaves[p].ndim > 1 for p in code.positions):
         note_layout_mattered()  # the kernel can see it
     if shape is not None and aliased is None:
@@ -102,21 +106,29 @@ def _run_custom_op(
     operands = [
         opaque(value_of(leaves[p])) if p < covered else value_of(leaves[p]) for p in code.positions
     ]
-    results, leave = opaque_call(*operands, code=code), Exit(())
+    results, leave = opaque_call.each(*operands, code=code), Exit(())
     assert code.returned is not None
     out = code.returned.structure.unflatten(
         leave(x, *form) for x, form in zip(results, code.forms, strict=False)
     )
     updates = [leave(value) for value in results[len(code.forms) :]]
     if jvp or vjp:
-        out, *updates = _differentiable(name, (out, *updates), tuple(args), kwargs, jvp, vjp)
+        out, *updates = _differentiable(code, (out, *updates), tuple(args), kwargs, jvp, vjp)
     for position, update in zip(written, updates, strict=True):
         deliver(update, leaves[position])
     return out if code.returned.view is None else _view_of(leaves[aliased or 0], code.returned.view)
 
 
-def _differentiable(name: str, outputs: Any, args: Any, kwargs: Any, jvp: Rule, vjp: Rule) -> Any:
+def _differentiable(
+    code: Invocation,
+    outputs: Any,
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    jvp: OptionalRule,
+    vjp: OptionalRule,
+) -> Any:
     """The returned value and the written arrays, with the user's rules attached."""
+    name = code.name
     if not vjp and name in rules_being_transposed(args):
         raise UnsupportedError(
             f"the `jvp` of {name} applies that op to a tangent, so it cannot serve reverse mode.",
@@ -129,22 +141,19 @@ def _differentiable(name: str, outputs: Any, args: Any, kwargs: Any, jvp: Rule, 
         dict(kwargs),
         args,
         closure,
-        jvp and (lambda out, fixed, primals, tangents: jvp(out, primals, tangents, **fixed)),
+        jvp
+        and (lambda out, fixed, primals, tangents: routed(jvp)(out, primals, tangents, **fixed)),
         vjp
         and (
             lambda out, fixed, primals: (out, primals),
-            lambda fixed, kept, seed: vjp(*kept, seed, **fixed),
+            lambda fixed, kept, seed: routed(vjp)(*kept, seed, **fixed),
         ),
+        code.named_call,
     )
     return out if len(outputs) > 1 else (out,)
 
 
 class CustomOp(Transformed):
-    def _around(self, key: Any, wrap: Callable[[Any], Any]) -> Transformed:
-        rules = {name: wrap(self._options[name]) for name in ("jvp", "vjp") if self._options[name]}
-        # The kernel is not wrapped, since it stays opaque.
-        return CustomOp(self._run, self.__wrapped__, self._options | rules)
-
     @property
     def _is_differentiable(self) -> bool:
         options = self._options
@@ -153,14 +162,15 @@ class CustomOp(Transformed):
 
 
 def custom_op(
-    kernel: Callable[..., Any],
+    kernel: Callable[..., object],
     *,
     aliases: int | None = None,
     mutates: int | Sequence[int] = (),
-    shape: Rule = None,
-    jvp: Rule = None,
-    vjp: Rule = None,
-    batch: Rule = None,
+    shape: OptionalRule = None,
+    jvp: OptionalRule = None,
+    vjp: OptionalRule = None,
+    batch: OptionalRule = None,
+    name: str | None = None,
 ) -> Callable[..., Any]:
     """Opaque code, such as a SciPy solver or a C routine, as an op. It always gets real ndarrays.
 
@@ -174,6 +184,8 @@ def custom_op(
       the op writes, ``out`` is ``(result, *written arrays)``, and ``primals`` are as on entry.
     - ``batch(in_dims, *args)`` is the kernel for a batch, which lies on axis 0 where ``in_dims``
       says 0. Without it, ``vmap`` loops.
+
+    With a ``name``, graphs that hold it can be saved.
     """
     mutates = (mutates,) if isinstance(mutates, int) else tuple(mutates)
     if not all(type(index) is int for index in (*mutates, 0 if aliases is None else aliases)):
@@ -182,4 +194,5 @@ def custom_op(
             "Give the indices of positional arguments.",
         )
     rules = {"shape": shape, "jvp": jvp, "vjp": vjp, "batch": batch}
-    return CustomOp(_run_custom_op, kernel, {"aliases": aliases, "mutates": mutates, **rules})
+    options = {"aliases": aliases, "mutates": mutates, "saved_as": name, **rules}
+    return registered(name, CustomOp(_run_custom_op, kernel, options))

@@ -17,7 +17,7 @@ from functrans._array.array import Array
 from functrans._array.kinds import ARRAY, SCALAR, WEAK, Kind
 from functrans._array.layout import Layout, dense, layout_of_ndarray
 from functrans._array.operands import plain
-from functrans._core import pytree
+from functrans._core import hooks, pytree
 from functrans._core.dispatch import Op, active_levels, current_level, example
 from functrans._core.errors import (
     FuncTransError,
@@ -26,11 +26,21 @@ from functrans._core.errors import (
     ValueDependenceError,
 )
 from functrans._core.snapshot import same_bits
-from functrans._core.spec import NDArray, Spec, Value, is_inexact, spec_of
+from functrans._core.spec import (
+    Flags,
+    NDArray,
+    Spec,
+    Value,
+    is_inexact,
+    spec_of,
+)
 from functrans._custom.closure import Closure
-from functrans._graph.proxy import CaptureLevel, ProxyTensor
+from functrans._custom.names import NamedCall
 from functrans._ops.shapes import with_batch
+from functrans._state.reachable import Reachable
 from functrans._transforms.leaves import entry_layout, is_array, is_numeric, kind_of, overlapping
+from functrans._transforms.proxy import CaptureLevel, ProxyTensor
+from functrans._transforms.randomness import DrawWatch, refusal
 
 
 class DeclarationError(FuncTransError, InvariantError):
@@ -48,12 +58,14 @@ class Returned(NamedTuple):
 class Invocation:
     """Its results are the numbers that the code returns, then the arrays that it writes."""
 
+    named_call: NamedCall | None = None
+
     def __init__(
         self,
         name: str,
-        kernel: Callable[..., Any],
+        kernel: Callable[..., object],
         batch: Callable[..., Any] | None,
-        call: Any,
+        call: object,
         aliased: int | None,
         written: Sequence[int],
     ) -> None:
@@ -81,11 +93,14 @@ class Invocation:
     def __repr__(self) -> str:
         return self.name
 
+    def reachable(self) -> Reachable:
+        return Reachable(self._kernel, [self._batch, *self._others])
+
     @property
     def maps_itself(self) -> bool:
         return self._batch is not None and self._aliased is None
 
-    def specs(self, samples: Callable[[], tuple[list[Value], bool]]) -> list[Spec]:
+    def specs(self, samples: Callable[[], tuple[list[NDArray], bool]]) -> list[Spec]:
         """The results' types. Unless they are known, the code runs on samples to show them."""
         if self.returned is None:
             values, are_real = samples()
@@ -102,7 +117,7 @@ class Invocation:
         assert self.returned is not None
         return [*self.returned.specs, *self._written_specs]
 
-    def run(self, values: Sequence[Value], batched: Sequence[bool] | None = None) -> list[Value]:
+    def run(self, values: Sequence[NDArray], batched: Flags | None = None) -> list[NDArray]:
         flags = dict(zip(self.positions, batched or [False] * len(values), strict=True))
         leaves: list[Any] = list(self._others)
         for position, value in zip(self.positions, values, strict=True):
@@ -124,7 +139,7 @@ class Invocation:
         return [*results, *(np.array(leaves[position]) for position in self._written)]
 
     @contextlib.contextmanager
-    def _as_at_the_call(self, kernel: Callable[..., Any]) -> Iterator[None]:
+    def _as_at_the_call(self, kernel: Callable[..., object]) -> Iterator[None]:
         """A graph runs the code after the traced function has gone on to change things."""
         if (closure := self._closure) is None:
             yield
@@ -135,20 +150,22 @@ class Invocation:
         if not any(level.alive for level in self._captures):
             self._closure, self._captures = None, []  # that function can change nothing more
 
-    def run_batch(self, values: Sequence[Value], batched: Sequence[bool], size: int) -> list[Value]:
+    def run_batch(self, values: Sequence[NDArray], batched: Flags, size: int) -> list[NDArray]:
         # Each example writes to an array of its own.
         flags = [
             flag or p in self._written for p, flag in zip(self.positions, batched, strict=True)
         ]
         triples = zip(values, batched, flags, strict=True)
-        results = self.run([with_batch(x, had or not has, size) for x, had, has in triples], flags)
+        results = self.run(
+            [np.asarray(with_batch(x, had or not has, size)) for x, had, has in triples], flags
+        )
         if any(x.shape[:1] != (size,) for x in results):
             raise self._false(
                 "has a `batch` rule whose results do not lead with the batch", "types"
             )
         return results
 
-    def _copy(self, position: int, value: Value) -> Any:
+    def _copy(self, position: int, value: NDArray) -> Any:
         if self._kinds[position] is not ARRAY:
             return value.item() if self._kinds[position] is WEAK else value[()]
         layout, size = self._layouts[position], value.dtype.itemsize
@@ -160,11 +177,13 @@ class Invocation:
         copy[...] = value
         return copy
 
-    def _results(self, out: Any, leaves: list[Any], is_batch: bool) -> list[Value]:
+    def _results(self, out: Any, leaves: list[Any], is_batch: bool) -> list[NDArray]:
         view = None
         if self._aliased is not None:
             view, out = self._view(out, leaves[self._aliased]), None
         found, structure = pytree.flatten(out)
+        if self.returned is not None and structure != self.returned.structure:
+            found, structure = pytree.flatten(pytree.reordered(out, self.returned.structure))
         if not all(map(is_numeric, found)):
             raise self._false("returned something other than arrays and numbers")
         copies = [leaves[position] for position in self._layouts]
@@ -184,7 +203,7 @@ class Invocation:
             ]
         return values
 
-    def _view(self, out: Any, copy: NDArray) -> Layout:
+    def _view(self, out: object, copy: NDArray) -> Layout:
         if (
             type(out) is not np.ndarray
             or out.dtype != copy.dtype
@@ -224,51 +243,76 @@ class Invocation:
 class Mapped:
     """An invocation for each example of a batch: by its batch rule, or else in a loop."""
 
-    def __init__(self, inner: "Invocation | Mapped", size: int, batched: Sequence[bool]) -> None:
+    def __init__(self, inner: "Invocation | Mapped", size: int, batched: Flags) -> None:
         self.name: str = inner.name
-        self._inner, self._size, self._batched = inner, size, batched
+        self.inner, self.size, self.flags = inner, size, batched
+        self._must_not_draw = any(level.shares_draws for level in active_levels())
 
     def __repr__(self) -> str:
-        return f"vmap({self._inner!r})"
+        return f"vmap({self.inner!r})"
 
-    def _example(self, values: Sequence[Value], index: int) -> list[Value]:
-        return [x[index] if flag else x for x, flag in zip(values, self._batched, strict=True)]
+    def reachable(self) -> Reachable:
+        return self.inner.reachable()
 
-    def specs(self, samples: Callable[[], tuple[list[Value], bool]]) -> list[Spec]:
-        def of_one_example() -> tuple[list[Value], bool]:
+    def _example(self, values: Sequence[NDArray], index: int) -> list[NDArray]:
+        return [x[index] if flag else x for x, flag in zip(values, self.flags, strict=True)]
+
+    def specs(self, samples: Callable[[], tuple[list[NDArray], bool]]) -> list[Spec]:
+        def of_one_example() -> tuple[list[NDArray], bool]:
             values, are_real = samples()
-            if self._size:
+            if self.size:
                 return self._example(values, 0), are_real
-            pairs = zip(values, self._batched, strict=True)
-            return [_made_up(Spec(x.shape[flag:], x.dtype)) for x, flag in pairs], False
+            pairs = zip(values, self.flags, strict=True)
+            return [made_up(Spec(x.shape[flag:], x.dtype)) for x, flag in pairs], False
 
-        return [Spec((self._size, *x.shape), x.dtype) for x in self._inner.specs(of_one_example)]
+        return [Spec((self.size, *x.shape), x.dtype) for x in self.inner.specs(of_one_example)]
 
-    def run(self, values: Sequence[Value]) -> list[Value]:
-        inner = self._inner
-        if not self._size:
+    def run(self, values: Sequence[NDArray]) -> list[NDArray]:
+        if not self.size:
             return [np.empty(x.shape, x.dtype) for x in self.specs(lambda: (list(values), True))]
-        if isinstance(inner, Invocation) and inner.maps_itself:
-            return inner.run_batch(values, self._batched, self._size)
-        rows = [inner.run(self._example(values, index)) for index in range(self._size)]
+        if not self._must_not_draw:
+            return self._run(values)
+        watch = DrawWatch(
+            self.reachable(),
+            refusal(
+                f"the custom op {self.name} would give each example its own, "
+                'against randomness="same"',
+                "Draw outside the op, and pass the numbers to it as an argument.",
+            ),
+        )
+        results = self._run(values)
+        watch.check()
+        return results
+
+    def _run(self, values: Sequence[NDArray]) -> list[NDArray]:
+        inner = self.inner
+        if not (isinstance(inner, Invocation) and inner.maps_itself):
+            return self._loop(values)
+        results = inner.run_batch(values, self.flags, self.size)
+        if hooks.watchers and (checker := hooks.checker.get()):
+            checker.compare_batch(self.name, results, functools.partial(self._loop, values))
+        return results
+
+    def _loop(self, values: Sequence[NDArray]) -> list[NDArray]:
+        rows = [self.inner.run(self._example(values, index)) for index in range(self.size)]
         return [np.stack(column) for column in zip(*rows, strict=True)]
 
 
-def _made_up(x: Any) -> NDArray:
+def made_up(x: Any) -> NDArray:
     """Values that suit most code: valid indices, positive numbers, and regular matrices."""
     values = np.full(x.shape, is_inexact(x), x.dtype)
     return values + np.eye(*x.shape[-2:], dtype=x.dtype) if x.ndim > 1 and is_inexact(x) else values
 
 
 def _infer(*operands: Value, code: Invocation | Mapped) -> tuple[Spec, ...]:
-    def samples() -> tuple[list[Value], bool]:
+    def samples() -> tuple[list[NDArray], bool]:
         for x in operands:
             if isinstance(x, ProxyTensor):
                 x.level.evaluate()
         known = [example(x) for x in operands]
         pairs = zip(known, operands, strict=True)
         are_real = all(value is not None for value in known)
-        return [_made_up(x) if value is None else value for value, x in pairs], are_real
+        return [made_up(x) if value is None else value for value, x in pairs], are_real
 
     return tuple(code.specs(samples))
 
@@ -294,4 +338,5 @@ opaque_call: Op = Op(
     vjp=lambda cotangents, wanted, out, *operands, code: _no_derivative(out, code),
     multiple=True,
     raises=lambda *operands, code: True,
+    has_effects=True,
 )

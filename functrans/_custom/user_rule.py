@@ -5,20 +5,32 @@ Either mode follows from the other, because each is linear in its seeds and can 
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from functrans._array.array import Array
 from functrans._array.kinds import ARRAY, WEAK, Kind
 from functrans._array.operands import value_of
 from functrans._compile.executable import call
 from functrans._core import pytree
-from functrans._core.dispatch import RESULT, Op, Tensor, ensure_alive, example
+from functrans._core.dispatch import RESULT, Op, Params, Tensor, ensure_alive, example
 from functrans._core.errors import OutputError, UnsupportedError
-from functrans._core.spec import Spec, Value, describe, filled, is_inexact, spec_of
+from functrans._core.spec import (
+    Flags,
+    Results,
+    Seeds,
+    Spec,
+    Value,
+    Values,
+    describe,
+    filled,
+    is_inexact,
+    spec_of,
+)
 from functrans._custom.closure import Closure
+from functrans._custom.names import NamedCall
 from functrans._ops.pointwise import POINTWISE, convert
 from functrans._ops.reductions import unbroadcast
-from functrans._ops.rules import Pullback, Rule, Values, ruled
+from functrans._ops.rules import Pullback, Rule, as_in_a_loop, ruled
 from functrans._transforms.batching import BatchedTensor, BatchLevel
 from functrans._transforms.exit import Exit
 from functrans._transforms.leaves import is_numeric, kind_of
@@ -28,7 +40,7 @@ from functrans._transforms.tape import GradLevel, GradTensor
 class Template:
     """A pytree with its numbers taken out, into which other values can be put."""
 
-    def __init__(self, tree: Any) -> None:
+    def __init__(self, tree: object) -> None:
         leaves, self.structure = pytree.flatten(tree)
         self._positions = [p for p, leaf in enumerate(leaves) if is_numeric(leaf)]
         self._kinds = [kind_of(leaves[position]) for position in self._positions]
@@ -43,9 +55,9 @@ class Template:
             leaves[position] = bool(leaf) if is_flag else leaf
         return self.structure.unflatten(leaves)
 
-    def seeds(self, tree: Any, what: str) -> list[Value | None]:
+    def seeds(self, tree: object, what: str) -> list[Value | None]:
         """The tangents or cotangents that a rule returned. None stands for a subtree of zeros."""
-        given = pytree.spread(tree, self.structure, what)
+        given = pytree.per_leaf(tree, self.structure, what)
         if sum(given[p] is not None for p in self._positions) > len(pytree.leaves(tree)):
             raise OutputError(
                 f"{what} have one array where there are several values.",
@@ -64,7 +76,7 @@ class Template:
         return found
 
 
-def values_in(tree: Any) -> list[Value]:
+def values_in(tree: object) -> list[Value]:
     return [ensure_alive(value_of(leaf)) for leaf in pytree.leaves(tree) if is_numeric(leaf)]
 
 
@@ -82,6 +94,8 @@ class UserRule:
     Each closes over no other user's function than the one that it runs.
     """
 
+    named_call: NamedCall | None = None
+
     def __init__(
         self,
         name: str,
@@ -90,6 +104,7 @@ class UserRule:
         jvp: Callable[..., Any] | None,
         reverse: tuple[Callable[..., Any], Callable[..., Any]] | None,
     ) -> None:
+        self.bends = reverse is not None  # a backward rule need not be linear: it may clip
         self.name, self._closure, self._jvp, self._reverse = name, closure, jvp, reverse
         self._out, self._fixed, self._primals = templates
         self.count = len(self._out.specs)
@@ -102,7 +117,7 @@ class UserRule:
         second = first + len(self._fixed.specs)
         return operands[:first], operands[first:second], operands[second:]
 
-    def push(self, outputs: Values, operands: Values, tangents: Values) -> Values:
+    def push(self, outputs: Values, operands: Values, tangents: Values) -> Seeds:
         if self._jvp is None:
             pulled = transposed(self.name, self.linearize(outputs, operands), outputs)(tangents)
             return [
@@ -124,8 +139,8 @@ class UserRule:
             )
             residuals, kept = Template(found), values_in(found)
 
-        def pullback(cotangents: Values) -> Values:
-            with self._closure.watching(backward), self._closure.holding(captured):
+        def pullback(cotangents: Values) -> Seeds:
+            with self._closure.watching(backward, resumes=True), self._closure.holding(captured):
                 found = backward(
                     self._fixed.fill(fixed), residuals.fill(kept), self._out.fill(cotangents)
                 )
@@ -141,8 +156,8 @@ class UserRule:
 
         return pullback
 
-    def batched(self, size: int, flags: Sequence[bool]) -> Rule:
-        return _BatchedRule(self, size, flags)
+    def batched(self, size: int, flags: Flags) -> Rule:
+        return BatchedRule(self, size, flags)
 
 
 class _Transposing(GradLevel):
@@ -152,12 +167,12 @@ class _Transposing(GradLevel):
         super().__init__(f"the derivative rule of {owner}")
         self.owner = owner
 
-    def process(self, op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
+    def process(self, op: Op, operands: Sequence[Value], params: Params) -> Results:
         # A compiled function's ops must be linear too. One with a rule may lead back to this rule.
         if op is call and all(node.op is not ruled for node in params["executable"].program.nodes):
             return tuple(params["executable"].program.run(*operands))
         out = super().process(op, operands, params)
-        if op in POINTWISE and is_inexact(out):
+        if op in POINTWISE and is_inexact(cast(Value, out)):
             wanted = tuple(map(self.owns, operands))
             if op.vjp is None or any(p == RESULT or wanted[p] for p in op.saves(wanted)):
                 raise self.refusal(f"applies {op} to a tangent or cotangent")
@@ -170,7 +185,7 @@ class _Transposing(GradLevel):
         )
 
 
-def rules_being_transposed(tree: Any) -> set[str]:
+def rules_being_transposed(tree: object) -> set[str]:
     """The names of the functions whose rules' seeds these values depend on."""
     found, pending = set(), values_in(tree)
     while pending:
@@ -190,7 +205,7 @@ def transposed(owner: str, linear: Pullback, likes: Values) -> Pullback:
     if any(known is not None and (abs(known) > 0).any() for known in map(example, outputs)):
         raise level.refusal("has a term without a tangent or cotangent in it")
 
-    def apply(seeds: Values) -> Values:
+    def apply(seeds: Values) -> Seeds:
         variables = [x for x in inputs if level.owns(x)]
         found = iter(level.backward(zip(outputs, seeds, strict=True), variables))
         return [next(found) if level.owns(x) else None for x in inputs]
@@ -198,65 +213,66 @@ def transposed(owner: str, linear: Pullback, likes: Values) -> Pullback:
     return apply
 
 
-class _BatchedRule:
+class BatchedRule:
     """A rule for a batch. Every output has the batch as its first axis, as do flagged operands."""
 
-    def __init__(self, rule: Rule, size: int, flags: Sequence[bool]) -> None:
-        self.name, self.count = rule.name, rule.count
-        self._rule, self._size, self._flags = rule, size, flags
+    def __init__(self, rule: Rule, size: int, flags: Flags) -> None:
+        self.name, self.count, self.bends = rule.name, rule.count, rule.bends
+        self.inner, self.size, self.flags = rule, size, flags
 
     def __repr__(self) -> str:
-        return f"vmap({self._rule!r})"
+        return f"vmap({self.inner!r})"
 
-    def _mapped(self, apply: Callable[..., Values], *groups: tuple[Values, bool]) -> Values:
+    def _mapped(self, apply: Callable[..., Seeds], *groups: tuple[Values, bool]) -> Seeds:
         """Apply a function to lists of values, each of which is like outputs or like operands."""
-        with BatchLevel("vmap", self._size) as level:
+        with BatchLevel("vmap", self.size) as level:
             examples = [
                 [
-                    BatchedTensor(level, x) if is_output or self._flags[n] else x
+                    BatchedTensor(level, x) if is_output or self.flags[n] else x
                     for n, x in enumerate(values)
                 ]
                 for values, is_output in groups
             ]
             return [None if x is None else level.batch_of(x) for x in apply(*examples)]
 
-    def push(self, outputs: Values, operands: Values, tangents: Values) -> Values:
-        return self._mapped(self._rule.push, (outputs, True), (operands, False), (tangents, False))
+    def push(self, outputs: Values, operands: Values, tangents: Values) -> Seeds:
+        return self._mapped(self.inner.push, (outputs, True), (operands, False), (tangents, False))
 
     def linearize(self, outputs: Values, operands: Values) -> Pullback:
         # Residuals could not outlive their batch level, so they are computed when they are needed.
-        def pull(outputs: Values, operands: Values, cotangents: Values) -> Values:
-            return self._rule.linearize(outputs, operands)(cotangents)
+        def pull(outputs: Values, operands: Values, cotangents: Values) -> Seeds:
+            return self.inner.linearize(outputs, operands)(cotangents)
 
-        def pullback(cotangents: Values) -> Values:
+        def pullback(cotangents: Values) -> Seeds:
             found = self._mapped(pull, (outputs, True), (operands, False), (cotangents, True))
             pairs = zip(found, operands, strict=True)
             return [None if x is None else unbroadcast(x, like.shape) for x, like in pairs]
 
         return pullback
 
-    def batched(self, size: int, flags: Sequence[bool]) -> Rule:
-        return _BatchedRule(self, size, flags)
+    def batched(self, size: int, flags: Flags) -> Rule:
+        return BatchedRule(self, size, flags)
 
 
 def with_rule(
     name: str,
-    out: Any,
-    fixed: Any,
-    primals: Any,
+    out: object,
+    fixed: object,
+    primals: object,
     closure: Closure,
     jvp: Callable[..., Any] | None = None,
     reverse: tuple[Callable[..., Any], Callable[..., Any]] | None = None,
+    named_call: NamedCall | None = None,
 ) -> Any:
     """``out``, which was computed from ``stop_gradient`` of the arguments, given a derivative."""
     templates = Template(out), Template(fixed), Template(primals)
     operands = [*values_in(primals), *values_in(fixed), *closure.values()]
-    results = iter(
-        ruled(*values_in(out), *operands, rule=UserRule(name, closure, templates, jvp, reverse))
-    )
+    rule = UserRule(name, closure, templates, jvp, reverse)
+    rule.named_call = named_call
+    results = iter(as_in_a_loop(ruled, [*values_in(out), *operands], {"rule": rule}))
     leave = Exit(())
 
-    def replaced(leaf: Any) -> Any:
+    def replaced(leaf: object) -> Any:
         if not is_numeric(leaf):
             return leaf
         value = next(results)
@@ -267,6 +283,6 @@ def with_rule(
     return pytree.map_leaves(replaced, out)
 
 
-def objects_in(tree: Any) -> list[Any]:
+def objects_in(tree: object) -> list[Any]:
     """The leaves other than numbers, through which a rule may reach more state."""
     return [leaf for leaf in pytree.leaves(tree) if not is_numeric(leaf)]

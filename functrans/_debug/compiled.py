@@ -13,9 +13,14 @@ import numpy as np
 
 from functrans._core.dispatch import Aliasing
 from functrans._core.source import attributed_to
-from functrans._core.spec import NDArray, Value, is_inexact
+from functrans._core.spec import (
+    NDArray,
+    Value,
+    is_inexact,
+)
 from functrans._debug.failure import broken
-from functrans._graph.program import Node, Program, Var
+from functrans._ir.program import Node, Program, Var
+from functrans._ops.reductions import cumsum, total
 
 _TRIALS = 6
 _MARGIN = 100  # how many times the noise's effect a difference may be
@@ -65,7 +70,7 @@ def _flushing_step(node: Node, values: dict[Var, Value]) -> None:
     if node.programs:
         node = node._replace(params={k: _flushing(x) for k, x in node.params.items()})
     operands = (flushed(values[x] if type(x) is Var else x) for x in node.operands)
-    if node.op.name in ("sum", "cumsum") and is_inexact(out := node.results[0]):
+    if node.op in (total, cumsum) and is_inexact(out := node.results[0]):
         wide = next(operands).astype(np.promote_types(out.dtype, np.longdouble))
         values[out] = node.op.kernel(wide, **node.params).astype(out.dtype)
     else:
@@ -74,11 +79,11 @@ def _flushing_step(node: Node, values: dict[Var, Value]) -> None:
 
 
 class _FlushingProgram(Program):
-    def run(self, *arguments: Value) -> list[Value]:
-        return _run(self, arguments, _flushing_step)
+    def run(self, *arguments: Value, instead: object = None) -> list[Value]:
+        return list(_run(self, arguments, _flushing_step))
 
 
-def _flushing(param: Any) -> Any:
+def _flushing(param: object) -> Any:
     """A parameter, with the bodies of loops and branches in it made to flush."""
     if type(param) is tuple:
         return tuple(map(_flushing, param))
@@ -97,8 +102,8 @@ def _distance(a: NDArray, b: NDArray) -> NDArray:
 
 def compare(
     program: Program,
-    arguments: Sequence[Value],
-    outputs: Sequence[Value],
+    arguments: Sequence[NDArray],
+    outputs: Sequence[NDArray],
     backend: str,
     unchecked: Callable[..., Any],
 ) -> None:

@@ -9,7 +9,7 @@ from functrans._core.errors import InvariantError
 from functrans._core.source import SourceLine, user_line
 from functrans._core.spec import describe
 
-CHECKS = ("aliasing", "frozen", "consumption", "layout", "levels", "types", "compiled")
+CHECKS = ("aliasing", "frozen", "consumption", "layout", "levels", "types", "compiled", "batching")
 _NEST = "\n  on "
 
 

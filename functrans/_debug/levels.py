@@ -1,10 +1,14 @@
 """The levels check and the types check, which need nothing but metadata."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import cast
 
-from functrans._core.dispatch import Op, Tensor
-from functrans._core.spec import Value, describe
+from functrans._core.dispatch import Op, Params, Tensor
+from functrans._core.spec import (
+    Value,
+    Values,
+    describe,
+)
 from functrans._debug.failure import broken
 
 
@@ -19,7 +23,7 @@ def check_nests(op: Op, values: Sequence[Value], ceiling: float) -> None:
             check_nests(op, value.parts(), level.number - 1)
 
 
-def check_types(op: Op, operands: Sequence[Value], params: dict[str, Any], out: Value) -> None:
+def check_types(op: Op, operands: Sequence[Value], params: Params, out: Value) -> None:
     """The results, and the tangents that they carry, have the declared shapes and dtypes."""
     try:
         inferred = op.infer(*operands, **params)
@@ -27,7 +31,7 @@ def check_types(op: Op, operands: Sequence[Value], params: dict[str, Any], out: 
         raise broken(
             "types", f"{op} ran on operands that its shape rule rejects: {error}"
         ) from error
-    pairs = zip(out, inferred, strict=True) if op.multiple else [(out, inferred)]
+    pairs = zip(cast(Values, out), inferred, strict=True) if op.multiple else [(out, inferred)]
     for result, spec in pairs:
         tangent: Value = getattr(result, "tangent", result)
         for value in (result,) if tangent is result else (result, tangent):

@@ -4,14 +4,18 @@ import itertools
 import weakref
 import zlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import cast
 
 import numpy as np
 
 from functrans._array.aliases import locate
-from functrans._core.dispatch import Aliasing, Op, Tensor
+from functrans._core.dispatch import Aliasing, Level, Op, Params, Tensor
 from functrans._core.snapshot import without_repeats
-from functrans._core.spec import NDArray, Value, describe
+from functrans._core.spec import (
+    NDArray,
+    Value,
+    describe,
+)
 from functrans._debug.failure import broken
 
 
@@ -59,9 +63,25 @@ class KeptBuffers:
     def check_consumable(self, op: Op, operands: Sequence[Value]) -> None:
         if op.aliasing is not Aliasing.CONSUME:
             return
-        array = operands[0]
+        array = cast(NDArray, operands[0])
         if locate(array)[0] in self._kept or not array.flags.writeable:
             raise broken("frozen", f"{op} would consume a {describe(array)} that must not change")
+
+
+class WritableBuffers:
+    """The arrays that each level has handed out to be overwritten. It may do so only once."""
+
+    def __init__(self) -> None:
+        self._given: weakref.WeakValueDictionary[tuple[int, int], NDArray]
+        self._given = weakref.WeakValueDictionary()
+
+    def check_new(self, op: Op, level: Level, operand: Value, out: Value) -> None:
+        inherited = set(map(id, _buffers([operand])))
+        for array in _buffers([out]):
+            if (level.number, id(array)) in self._given and id(array) not in inherited:
+                detail = f"{level.name} gave memory for {op} that it had given before, in {out!r}"
+                raise broken("aliasing", detail)
+            self._given[level.number, id(array)] = array
 
 
 def check_parts_apart(op: Op, out: Value) -> None:
@@ -77,10 +97,10 @@ def check_copied(operand: Value, out: Value) -> None:
         raise broken("aliasing", f"the result of copy shares memory with its operand, in {out!r}")
 
 
-def run_kernel(op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
+def run_kernel(op: Op, operands: Sequence[Value], params: Params) -> Value:
     """Run a kernel, and hold it to its aliasing annotation."""
     if np.ndarray not in map(type, operands):  # scalars have no memory to share or to change
-        return op.kernel(*operands, **params)
+        return cast(Value, op.kernel(*operands, **params))
     first = operands[0]
     consumes = op.aliasing is Aliasing.CONSUME
     spared = [(x, _digest(x)) for x in operands[consumes:] if type(x) is np.ndarray]
@@ -99,4 +119,4 @@ def run_kernel(op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Val
                 actual = "shares memory" if shares else "shares no memory"
                 detail = f"its result {actual} with operand {position}"
                 raise broken("aliasing", f"{op} is declared {declared.value}, but {detail}")
-    return out
+    return cast(Value, out)

@@ -1,14 +1,12 @@
 """The NaN check: an op makes a NaN if its results hold one and its operands held none."""
 
-from typing import Any
-
 import numpy as np
 
 from functrans._array.array import Array, read
 from functrans._core.dispatch import Tensor
 
 
-def has_nan(tree: Any) -> bool:
+def has_nan(tree: object) -> bool:
     """Whether any value in nested sequences and dicts does, tangents and whole batches included."""
     pending = [tree]
     while pending:

@@ -7,20 +7,22 @@ are any, and otherwise stand-ins, so an operand needs no storage to be checked.
 import math
 import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from functrans._array.aliases import locate
-from functrans._array.array import Array, byte_strides, layout_of
+from functrans._array.array import Array, byte_strides, layout_of, read
 from functrans._array.cell import Cell, PickedCell
 from functrans._array.constants import map_nested
+from functrans._array.foreign import is_container
 from functrans._array.kinds import IMAG, REAL, SCALAR, WEAK
 from functrans._array.layout import Layout, layout_of_ndarray
 from functrans._array.operands import ArrayLike, arrays_in
 from functrans._core.dispatch import example
 from functrans._core.quiet import quietly
+from functrans._core.sizes import Size
 from functrans._core.snapshot import address
 from functrans._core.spec import NDArray, Value
 from functrans._debug.failure import broken
@@ -33,7 +35,7 @@ _WARN_BY_ERRSTATE = frozenset(
 )
 
 
-def _contents(value: Value) -> Value:
+def _contents(value: Value) -> NDArray | int:
     known = example(value)
     if known is not None:
         return known
@@ -65,10 +67,12 @@ class Twins:
         self._memories: dict[Any, tuple[Array, _Memory]] = {}
 
     def of(self, x: Any) -> Any:
+        if type(x) is Size:
+            return x.value
         if type(x) is slice:
             return slice(*map(self.of, (x.start, x.stop, x.step)))
         if issubclass(type(x), ArrayLike):
-            return self.of(x.base).flatten()
+            return self.of(x.base) if is_container(x) else self.of(x.base).flatten()
         if type(x) is not Array:
             if not isinstance(x, np.ndarray) or x.dtype.kind not in "biufc":
                 return x
@@ -135,7 +139,7 @@ def _settled(array: Array) -> Layout:
     return layout
 
 
-def _is_callback(x: Any) -> bool:
+def _is_callback(x: object) -> bool:
     if type(x) is list:
         return any(map(_is_callback, x))
     return callable(x) and not isinstance(x, type | np.ufunc | np.poly1d)
@@ -146,16 +150,31 @@ def _needs_huge_stand_in(x: Array) -> bool:
     return max(x.size, math.prod(value.shape)) > MAX_STAND_IN and example(value) is None
 
 
-def name_of(function: Any) -> str:
+def _has_unknown_bound(key: object) -> bool:
+    """Whether it is a slice, or holds one, whose shape a stand-in would change."""
+    if type(key) is tuple:
+        return any(map(_has_unknown_bound, key))
+    bounds = (key.start, key.stop) if type(key) is slice else ()
+    return any(type(x) is Array and example(read(x)) is None for x in bounds)
+
+
+def name_of(function: object) -> str:
     return str(getattr(function, "__name__", function))
 
 
-def compare_with_numpy(function: Callable[..., Any], args: Any, kwargs: Any, ours: Any) -> bool:
+def compare_with_numpy(
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    ours: object,
+) -> bool:
     """Raises if ``ours`` differs from NumPy's result, and says whether they could be compared."""
     given = [*args, *kwargs.values()]
     if any(map(_is_callback, given)):
         return False  # the user's code must not run twice
     if any(map(_needs_huge_stand_in, arrays_in([*given, ours]))):
+        return False
+    if any(map(_has_unknown_bound, given)):
         return False
     twins = Twins()
     name = name_of(function)

@@ -5,8 +5,8 @@ from typing import Any
 
 from functrans._core.dispatch import Aliasing
 from functrans._core.spec import describe
-from functrans._graph.printing import brief_params
-from functrans._graph.program import Node, Program, Var
+from functrans._ir.printing import brief_params
+from functrans._ir.program import Atom, Node, Program, Var
 
 MAX_DRAWN = 500  # ops: beyond this the layout is slow, and the picture unreadable
 
@@ -33,7 +33,7 @@ class _Drawing:
         self.lines.append(f"{name} [label={_quoted(*label)}{style}]")
         return name
 
-    def edge(self, x: Any, boxes: Mapping[Var, str], head: str, aliasing: Aliasing) -> None:
+    def edge(self, x: Atom, boxes: Mapping[Var, str], head: str, aliasing: Aliasing) -> None:
         if type(x) is Var:
             tail = boxes[x]
         else:
@@ -70,7 +70,7 @@ class _Drawing:
         return ends
 
 
-def dot_source(program: Program, results: Sequence[Any], writes: Mapping[int, Any]) -> str:
+def dot_source(program: Program, results: Sequence[object], writes: Mapping[int, Any]) -> str:
     """``writes`` maps the number of an input to what it is left holding."""
     drawing = _Drawing()
     drawing.program(program, results, writes)

@@ -12,8 +12,7 @@ from functrans._array.array import Array
 from functrans._array.kinds import ARRAY
 from functrans._array.layout import dense
 from functrans._array.operands import value_of
-from functrans._core.captures import Captures
-from functrans._core.dispatch import Aliasing, Tensor
+from functrans._core.dispatch import Aliasing, Draw, Tensor
 from functrans._core.errors import (
     ArgumentError,
     InvariantError,
@@ -23,16 +22,26 @@ from functrans._core.errors import (
     ValueDependenceError,
 )
 from functrans._core.quiet import quietly
-from functrans._core.spec import Value, describe, spec_of
+from functrans._core.sizes import Sizes, sizes_of
+from functrans._core.spec import (
+    Value,
+    describe,
+    spec_of,
+)
 from functrans._graph.nodes import GraphNode, nodes_of
-from functrans._graph.passes import renamed
-from functrans._graph.printing import is_shown
-from functrans._graph.program import Node, Program, Var, memory_owners
-from functrans._graph.proxy import CaptureLevel, ProxyTensor
+from functrans._graph.stale_rules import stale_results, without_stale_rules
+from functrans._ir.passes import renamed
+from functrans._ir.program import Atom, Node, Program, Var, memory_owners
 from functrans._ops.shapes import copy
+from functrans._ops.sizes import OF_SIZES
+from functrans._state.reachable import Reachable
+from functrans._transforms.capture import Captured
 from functrans._transforms.leaves import is_numeric
-from functrans._transforms.outcome import Constant, Fresh, Outcome
+from functrans._transforms.outcome import Constant, Fresh, Outcome, is_shown
+from functrans._transforms.proxy import CaptureLevel, ProxyTensor
 from functrans._transforms.randomness import no_plain_draws
+from functrans._transforms.settling import routed
+from functrans._transforms.sized import recording_sizes
 
 Edit = Callable[[Program], Program]
 
@@ -53,13 +62,15 @@ def throughout(edit: Edit, program: Program) -> Program:
     return Program(program.inputs, nodes, program.outputs)
 
 
-def _copy_of(x: Any, user: Node) -> Node:
-    return Node(copy, (x,), {}, (Var(x.shape, x.dtype),), user.line)
+def copy_of(x: Atom, user: Node | None) -> Node:
+    return Node(copy, (x,), {}, (Var(x.shape, x.dtype),), user.line if user else None)
 
 
 def _evaluate(node: Node, known: dict[Var, Value]) -> bool:
     """Add a node's results to the known values, if they can be worked out now."""
-    if node.programs or node.op.name == "custom_op":  # it might never end, or have effects
+    if node.programs or node.op.has_effects:  # a loop might never end
+        return False
+    if node.op in OF_SIZES or any(sizes_of(x.shape) for x in node.results):
         return False
     if any(x not in known if type(x) is Var else isinstance(x, Tensor) for x in node.operands):
         return False
@@ -86,7 +97,7 @@ def with_constants_folded(program: Program) -> Program:
         if not _evaluate(node, known):
             operands = settled(node.operands)
             if node.op.aliasing is Aliasing.CONSUME and type(operands[0]) is not Var:
-                nodes.append(_copy_of(operands[0], node))
+                nodes.append(copy_of(operands[0], node))
                 operands[0] = nodes[-1].results[0]
             nodes.append(node._replace(operands=tuple(operands)))
     return Program(program.inputs, nodes, settled(program.outputs))
@@ -99,22 +110,22 @@ class _RuleLevel(CaptureLevel):
             "Decide from the node, or use np.where or functrans.cond.",
         )
 
-    def draw(self, sample: Any, outer: Any) -> NoReturn:
+    def draw(self, sample: Draw, outer: object) -> NoReturn:
         raise RandomnessError(
             "a rewrite rule drew random numbers, which the graph would not draw again.",
             "Draw in the function that is traced.",
         )
 
-    def lend(self, x: Any) -> Array:
+    def lend(self, x: Atom) -> Array:
         value = ProxyTensor(self, x) if type(x) is Var else x
         return Array(value, dense(x.shape)._replace(writeable=False))
 
 
-def _doomed(program: Program) -> set[Var]:
+def doomed_in(program: Program) -> set[Var]:
     """The variables whose memory some node consumes."""
     owners = memory_owners(program.nodes)
-    consumed = [n.operands[0] for n in program.nodes if n.op.aliasing is Aliasing.CONSUME]
-    roots = {owners.get(x, x) for x in consumed}
+    consumed = [n.consumed for n in program.nodes if n.op.aliasing is Aliasing.CONSUME]
+    roots = {root for x in consumed if type(root := owners.get(x, x)) is Var}
     return roots | {view for view, x in owners.items() if type(x) is Var and x in roots}
 
 
@@ -138,28 +149,33 @@ def _replacements(node: Node, returned: Any) -> list[Value]:
 class Rewrite:
     """The work of one rule. The rule sees and gives only copies of memory that gets consumed."""
 
-    def __init__(self, rule: Callable[..., Any]) -> None:
+    def __init__(self, rule: Callable[..., object], sizes: Sizes | None) -> None:
         if not callable(rule):
             raise ArgumentError(f"the rule is {rule!r}.", "Give a function of (node, *operands).")
-        self._rule = rule
+        self._rule, self._sizes = rule, sizes
+        self._replacements = 0
         self.replaced: set[Var] = set()
 
     def __call__(self, program: Program) -> Program:
-        with no_plain_draws(Captures(self._rule, []), "the graph would repeat that draw"):
-            return self._program(program)
+        with no_plain_draws(Reachable(self._rule, []), "the graph would repeat that draw"):
+            return self._program(program, is_body=False)
 
-    def _program(self, program: Program) -> Program:
-        doomed, names, lent = _doomed(program), dict[Var, Any](), set[Var]()
-        with _RuleLevel("rewrite") as level:
+    def _program(self, program: Program, is_body: bool = True) -> Program:
+        doomed, names, lent = doomed_in(program), dict[Var, Any](), set[Var]()
+        edited = set[Var]()  # the results of nodes that were replaced, or whose bodies were edited
+        with _RuleLevel("rewrite") as level, recording_sizes(self._sizes, level):
             for node, shown in zip(program.nodes, nodes_of(program), strict=True):
-                operands = list(renamed(node.operands, names))
+                operands, count = list(renamed(node.operands, names)), self._replacements
                 kept = _with_bodies(node._replace(operands=tuple(operands)), self._program)
                 for position, x in enumerate(node.operands):
                     if type(x) is Var and x in doomed:
-                        level.nodes.append(_copy_of(operands[position], node))
+                        level.nodes.append(copy_of(operands[position], node))
                         operands[position] = level.nodes[-1].results[0]
-                        lent.add(operands[position])
+                        lent.update(level.nodes[-1].results)
                 returned = self._ask(shown, map(level.lend, operands), level)
+                self._replacements += returned is not None
+                if self._replacements > count:
+                    edited.update(node.results)
                 if returned is None:
                     level.nodes.append(kept)
                     continue
@@ -167,37 +183,37 @@ class Rewrite:
                 for result, value in zip(node.results, _replacements(node, returned), strict=True):
                     names[result] = level.atom(value)
                     if result in doomed:
-                        level.nodes.append(_copy_of(names[result], node))
+                        level.nodes.append(copy_of(names[result], node))
                         names[result] = level.nodes[-1].results[0]
-        if level.holds_outer_values:
+        if level.holds_outer_values and is_body:  # its op would hide that value from its transform
             raise UnsupportedError(
-                "a rewrite rule used a traced value from outside the graph or body that it edits.",
-                "Compute the replacement from the operands and from plain arrays.",
+                "a rewrite rule used a traced value from outside the branch or body that it edits.",
+                "Compute the replacement from the operands, or trace with the loop unrolled.",
             )
         outputs = list(renamed(program.outputs, names))
         lent.difference_update(x for node in level.nodes for x in node.variables)
         lent.difference_update(x for x in outputs if type(x) is Var)
         nodes = [node for node in level.nodes if lent.isdisjoint(node.results)]
-        return Program(program.inputs, nodes, outputs)
+        rewritten = Program(program.inputs, nodes, outputs)
+        return without_stale_rules(rewritten, stale_results(program, edited))
 
     def _ask(self, node: GraphNode, operands: Any, level: CaptureLevel) -> Any:
-        returned = self._rule(node, *operands)
+        returned = routed(self._rule)(node, *operands)
         if level.hidden_refusal is not None:
             raise level.hidden_refusal
         return returned
 
 
-def without_replaced_views(
-    outcome: Outcome, program: Program, result_count: int, replaced: Collection[Var]
-) -> Outcome:
+def without_replaced_views(captured: Captured, replaced: Collection[Var]) -> Outcome:
     """The recipe, giving a new array for each view whose node was replaced.
 
     A recipe rebuilds views without looking at their nodes, so it would ignore the replacement.
     """
+    outcome, program, result_count = captured.outcome, captured.program, captured.result_count
     makers = {x: node for node in program.nodes for x in node.results}
     owners = {x for x in program.outputs[:result_count] if type(x) is Var}
 
-    def was_replaced(x: Any) -> bool:
+    def was_replaced(x: object) -> bool:
         while type(x) is Var and x in makers and x not in owners and x not in replaced:
             x = next(iter(makers[x].operands), None)
         return type(x) is Var and x in replaced and x not in owners

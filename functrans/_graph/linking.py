@@ -7,7 +7,9 @@ computes. The user's code is never copied, and the user's data appears only as l
 import ast
 import base64
 import builtins
+import collections
 import copy
+import dataclasses
 import functools
 import inspect
 import math
@@ -20,16 +22,28 @@ import numpy as np
 
 from functrans._core.dispatch import Op, Tensor
 from functrans._core.errors import UnsupportedError
+from functrans._core.sizes import Size
 from functrans._core.snapshot import without_repeats
+from functrans._core.source import SourceLine
 from functrans._core.spec import SUPPORTED_DTYPES, NDArray, Spec
 from functrans._graph import runtime
 
-_LIBRARIES = ("numpy", "numpy.linalg", "scipy.special", "operator")
+_LIBRARIES = (
+    "numpy",
+    "numpy.linalg",
+    "numpy.polynomial",
+    "scipy.special",
+    "operator",
+    "functools",
+    "collections",
+)
 _LISTED = 32  # the most elements of a constant that are written as numbers
 _SCOPES = (ast.Lambda, ast.GeneratorExp, ast.ListComp, ast.SetComp, ast.DictComp)
 
 
-def cannot_render(what: str, fix: str = "Call the graph itself.", line: Any = None) -> Exception:
+def cannot_render(
+    what: str, fix: str = "Call the graph itself.", line: SourceLine | None = None
+) -> Exception:
     return UnsupportedError(f"{what} cannot be written as standalone code.", fix, line)
 
 
@@ -99,8 +113,14 @@ class _Resolver(ast.NodeTransformer):
             return ast.Name(self._expression(getattr(self._function.__self__, node.attr)))
         return self.generic_visit(node)
 
+    def visit_If(self, node: ast.If) -> ast.AST | None:
+        """What is there for symbolic sizes is left out, since a kernel meets none."""
+        first = node.test.values[0] if isinstance(node.test, ast.BoolOp) else None
+        return None if getattr(first, "id", None) == "OPEN" else self.generic_visit(node)
+
     def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
-        assert node.value is not None
+        if node.value is None:
+            return ast.Pass()
         return self.generic_visit(ast.Assign([node.target], node.value, lineno=node.lineno))
 
 
@@ -120,10 +140,12 @@ class Linker:
         blocks = ["\n".join(sorted(self._imports)), "\n".join(self._constants), *self._definitions]
         return list(filter(None, blocks))
 
-    def literal(self, x: Any) -> str:
+    def literal(self, x: object) -> str:
         """An expression for plain data. Types are matched exactly: a subclass can fake a repr."""
         if x is None or x is ... or type(x) in (bool, int, str, bytes):
             return repr(x)
+        if type(x) is Size:  # whose symbols have been given names of ours
+            return f"({x})"
         if type(x) is float:
             return repr(x) if math.isfinite(x) else f"float({self.literal(np.float64(x))})"
         if type(x) is complex:
@@ -175,7 +197,7 @@ class Linker:
             return f"{self.expression(function)}({', '.join([*arguments, *keywords])})"
         return template.format_map(inspect.signature(function).bind(*arguments, **params).arguments)
 
-    def _template(self, function: Any) -> str | None:
+    def _template(self, function: object) -> str | None:
         if type(function) is not FunctionType or function.__name__ != "<lambda>":
             return None
         definition = self._resolved(function)
@@ -196,6 +218,17 @@ class Linker:
             return self._module(x)
         if isinstance(x, Op):
             return self.expression(x.kernel)
+        if type(x) is dict:
+            entries = (f"{self.expression(key)}: {self.expression(x[key])}" for key in x)
+            return f"{{{', '.join(entries)}}}"
+        if type(x) is tuple:
+            return tuple_of(list(map(self.expression, x)))
+        if type(x) is np.polynomial.Polynomial:
+            return f"{self.expression(type(x))}({self.literal(x.coef)})"
+        if dataclasses.is_dataclass(x):
+            return self._record(x)
+        if type(x) is functools.partial and not x.keywords:
+            return f"{self.expression(functools.partial)}{self.expression((x.func, *x.args))}"
         if not callable(x):
             return self.literal(x)
         if x is Spec:
@@ -210,6 +243,13 @@ class Linker:
                 return f"{self._module(library)}.{name}"
         return self._function(x if isinstance(x, MethodType) else inspect.unwrap(x))
 
+    def _record(self, x: object) -> str:
+        """A dataclass that holds only data, or an instance of one, as a named tuple."""
+        if not isinstance(x, type):
+            return f"{self._record(type(x))}(**{self.expression(vars(x))})"
+        names = tuple(field.name for field in dataclasses.fields(x))
+        return f"{self.expression(collections.namedtuple)}('Record', {names})"
+
     def _module(self, module: ModuleType) -> str:
         package = module.__name__.partition(".")[0]
         if package == "numpy":
@@ -219,7 +259,7 @@ class Linker:
         self._imports.add(f"import {module.__name__}")
         return module.__name__
 
-    def _function(self, function: Any) -> str:
+    def _function(self, function: Callable[..., object]) -> str:
         if function not in self._functions:
             name = stem = "_" + getattr(function, "__name__", "").strip("_<>")
             while name in self._functions.values():
@@ -230,7 +270,7 @@ class Linker:
             self._definitions.append(ast.unparse(definition))
         return self._functions[function]
 
-    def _resolved(self, function: Any) -> ast.FunctionDef:
+    def _resolved(self, function: Callable[..., object]) -> ast.FunctionDef:
         scope: Mapping[str, Any] = getattr(function, "__globals__", {})
         if not scope.get("__name__", "").startswith("functrans."):
             raise cannot_render(f"the kernel {function!r}")

@@ -9,26 +9,26 @@ import numpy as np
 from functrans._core.spec import NDArray, Shape
 
 
-def expect(holds: Any, what: str) -> None:
+def expect(holds: object, what: str) -> None:
     if not holds:
         raise ValueError(f"this graph was traced for other input: it needs {what}")
 
 
-def items(given: Any, count: int) -> Any:
+def items(given: object, count: int) -> Any:
     expect(isinstance(given, tuple | list) and len(given) == count, f"a sequence of {count}")
     return given
 
 
-def entries(given: Any, keys: list[Any]) -> Any:
+def entries(given: Any, keys: list[object]) -> Any:
     expect(isinstance(given, dict) and list(given) == keys, f"the keys {keys}")
     return given.values()
 
 
-def static(given: Any, traced: Any) -> None:
+def static(given: object, traced: object) -> None:
     expect(type(given) is type(traced) and given == traced, repr(traced))
 
 
-def operand(given: Any, shape: Shape, dtype: Any) -> NDArray:
+def operand(given: object, shape: Shape, dtype: Any) -> NDArray:
     is_plain = type(given) in (np.ndarray, np.memmap, bool, int, float, complex)
     expect(is_plain or isinstance(given, np.generic), "a plain array or a number")
     value = np.asarray(given)
@@ -37,7 +37,13 @@ def operand(given: Any, shape: Shape, dtype: Any) -> NDArray:
     return value.astype(dtype, copy=False)
 
 
-def promotes(given: Any, weakly: bool) -> None:
+def length(given: object, axis: int) -> int:
+    shape = getattr(given, "shape", ())
+    expect(len(shape) > axis, f"an array with more than {axis} axes")
+    return int(shape[axis])
+
+
+def promotes(given: object, weakly: bool) -> None:
     is_weak = type(given) in (int, float, complex)
     expect(is_weak == weakly, "a Python number" if weakly else "an array or a NumPy scalar")
 
@@ -58,7 +64,7 @@ def strided(given: Any, traced: list[float]) -> None:
     expect(found == traced, f"strides of {traced} elements")
 
 
-def overlapping(leaves: dict[int, Any], watched: Sequence[int], traced: list[Any]) -> None:
+def overlapping(leaves: dict[int, Any], watched: Sequence[int], traced: list[object]) -> None:
     arrays = {position: x for position, x in leaves.items() if isinstance(x, np.ndarray)}
     found = [
         (position, other, a.ctypes.data - b.ctypes.data, a.strides, b.strides)
@@ -85,5 +91,5 @@ def region(owner: NDArray, offset: int, shape: Shape, strides: Shape) -> NDArray
     return np.lib.stride_tricks.as_strided(owner, (2, *shape), steps)[1, ...]
 
 
-def spec(shape: Shape, dtype: Any) -> Any:
+def spec(shape: Shape, dtype: object) -> Any:
     return types.SimpleNamespace(shape=tuple(shape), dtype=dtype)

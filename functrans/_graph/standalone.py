@@ -3,19 +3,18 @@
 No text of the user's becomes a name. It appears only in literals and in escaped comments.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from functrans._array.kinds import ARRAY, IMAG, REAL, WEAK
 from functrans._core.pytree import TreeDef
+from functrans._core.sizes import Sizes
 from functrans._graph import runtime
 from functrans._graph.linking import Linker, cannot_render, tuple_of
-from functrans._graph.printing import subscript
 from functrans._graph.statements import Writer
-from functrans._transforms.outcome import Constant, Fresh, PickedView, View
-
-if TYPE_CHECKING:
-    from functrans._graph.graph import Graph
+from functrans._ops.notation import subscript
+from functrans._transforms.capture import Captured
+from functrans._transforms.outcome import Constant, Fresh, Part, View
+from functrans._transforms.sized import sources_of, with_plain_names
 
 _HEAD = '"""A graph, written out by functrans. It needs only NumPy and SciPy."""'
 _DOCSTRING = '''\
@@ -30,29 +29,29 @@ _PARTS = {REAL: ".real", IMAG: ".imag"}
 class _Forward:
     """``a0`` is the first leaf as the caller gave it, and ``x0`` the program's first input."""
 
-    def __init__(self, graph: "Graph") -> None:
-        self._graph, self._trace = graph, graph._trace
+    def __init__(self, captured: Captured) -> None:
+        self._captured = captured
         self._linker = Linker()
         self._writer = Writer(self._linker)
         self._made: dict[int, str] = {}
 
     def module(self) -> str:
-        trace, program, writer = self._trace, self._graph._program, self._writer
-        positional, keywords = trace.structure.children()
-        leaves = iter([f"a{position}" for position in range(trace.structure.num_leaves)])
+        captured, program, writer = self._captured, self._captured.program, self._writer
+        positional, keywords = captured.structure.children()
+        leaves = iter([f"a{position}" for position in range(captured.structure.num_leaves)])
         parameters = self._unpack_all(positional.children(), leaves, None)
         if keywords.num_children:
             parameters += ["/", "**keywords"] if parameters else ["**keywords"]
             self._unpack(keywords, leaves, "keywords")
         self._check_arguments()
         values = writer.program(program, [f"x{number}" for number in range(len(program.inputs))])
-        results = [self._result(leaf, values) for leaf in trace.outcome.leaves]
-        self._write_back({p: values[index] for p, index in trace.outcome.writes.items()})
-        writer.line(f"return {self._pack(trace.outcome.structure, iter(results))}")
+        results = [self._result(leaf, values) for leaf in captured.outcome.leaves]
+        self._write_back({p: values[index] for p, index in captured.outcome.writes.items()})
+        writer.line(f"return {self._pack(captured.outcome.structure, iter(results))}")
         forward = "\n".join([f"def forward({', '.join(parameters)}):", _DOCSTRING, *writer.lines])
         return _HEAD + "\n\n" + "\n\n\n".join([*self._linker.preamble(), forward]) + "\n"
 
-    def _call(self, function: Any, first: str, *data: Any) -> str:
+    def _call(self, function: Callable[..., object], first: str, *data: object) -> str:
         return self._linker.call(function, first, *map(self._linker.literal, data))
 
     def _unpack_all(
@@ -97,25 +96,43 @@ class _Forward:
         return tuple_of(parts) if tree.type is tuple else f"[{', '.join(parts)}]"
 
     def _check_arguments(self) -> None:
-        graph, trace, line = self._graph, self._trace, self._writer.line
-        for position, leaf in graph._static.items():
+        captured, line = self._captured, self._writer.line
+        _, strides, watched, overlaps, _ = captured.arrangement
+        for position, leaf in captured.static.items():
             line(self._call(runtime.static, f"a{position}", leaf))
-        for number, position in enumerate(trace.positions):
-            x, leaf = graph._program.inputs[number], f"a{position}"
+        if captured.sizes is not None:
+            self._find_sizes(captured.sizes)
+        for number, position in enumerate(captured.positions):
+            x, leaf = captured.program.inputs[number], f"a{position}"
             checked = self._linker.call(runtime.operand, leaf, str(x.shape), f"np.{x.dtype}")
             line(f"x{number} = {checked}")
-            if trace.has_narrow_dtypes and not x.shape:
-                line(self._call(runtime.promotes, leaf, graph._kinds[position] is WEAK))
-            if position in trace.outcome.writes:
+            if captured.has_narrow_dtypes and not x.shape:
+                line(self._call(runtime.promotes, leaf, captured.kinds[position] is WEAK))
+            if position in captured.outcome.writes:
                 line(self._call(runtime.writable, leaf))
-            if trace._strides is not None and trace._strides[position]:
-                line(self._call(runtime.strided, leaf, trace._strides[position]))
-        if trace._watched and len(trace.positions) > 1:
-            leaves = "{" + ", ".join(f"{p}: a{p}" for p in trace.positions) + "}"
-            traced = sorted((p, other, *rest) for p, other, _, *rest in trace._overlaps)
-            line(self._call(runtime.overlapping, leaves, trace._watched, traced))
+            if strides is not None and strides[position]:
+                line(self._call(runtime.strided, leaf, strides[position]))
+        if watched and len(captured.positions) > 1:
+            leaves = "{" + ", ".join(f"{p}: a{p}" for p in captured.positions) + "}"
+            traced = sorted((p, other, *rest) for p, other, _, *rest in overlaps)
+            line(self._call(runtime.overlapping, leaves, watched, traced))
 
-    def _result(self, leaf: Constant | Fresh | View | PickedView, values: Sequence[str]) -> str:
+    def _find_sizes(self, sizes: Sizes) -> None:
+        captured, line = self._captured, self._writer.line
+        for name, (number, axis, offset, multiple) in sources_of(captured.program.inputs).items():
+            length = self._call(runtime.length, f"a{captured.positions[number]}", axis)
+            line(
+                f"{name} = {length}"
+                if (offset, multiple) == (0, 1)
+                else f"{name} = ({length} - {offset}) // {multiple}"
+            )
+        for text in (
+            *(f"{name} >= 1" for name in sizes.symbols),
+            *(x.text() for x in sizes.guards),
+        ):
+            line(self._call(runtime.expect, text, text))
+
+    def _result(self, leaf: Part, values: Sequence[str]) -> str:
         if isinstance(leaf, Constant):
             return self._linker.literal(leaf.leaf)
         if isinstance(leaf, Fresh):
@@ -123,7 +140,7 @@ class _Forward:
         if isinstance(leaf, View):
             return self._view(leaf, values, "")
         moves = [
-            f" + int({values[index]}) % {n} * {stride}"
+            f" + int({values[index]}) % ({n}) * ({stride})"
             for choices, at in leaf.picks
             for index, n, stride in zip(at, choices.shape, choices.strides, strict=True)
         ]
@@ -171,7 +188,7 @@ class _Forward:
         self._writer.assign([f"a{position}[...]" for position in writes], values)
 
 
-def module_source(graph: "Graph") -> str:
-    if graph._trace.draws:
+def module_source(captured: Captured) -> str:
+    if captured.draws:
         raise cannot_render("a random draw", "Pass the random numbers in as an argument.")
-    return _Forward(graph).module()
+    return _Forward(with_plain_names(captured)).module()

@@ -5,17 +5,25 @@ import contextlib
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import numpy as np
 
+from functrans._compile.executable import call
 from functrans._core.dispatch import Aliasing
 from functrans._core.errors import FuncTransError
+from functrans._core.sizes import typical
+from functrans._custom.invocation import opaque_call
 from functrans._graph.linking import Linker, cannot_render
-from functrans._graph.printing import subscript
-from functrans._graph.program import Node, Program, Var
+from functrans._ir.program import Atom, Node, Program, Var
+from functrans._ops.control import check
+from functrans._ops.linalg import matmul
+from functrans._ops.memory import add_at, put, slice_op, take
+from functrans._ops.rules import ruled
+from functrans._ops.ufuncs import add, divide, multiply, subtract
+from functrans._regions.branches import checkpoint, cond
+from functrans._regions.counted import loop
+from functrans._regions.loops import scan, while_op
 
-_INFIX = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/", "matmul": "@"}
 _WORTH_FREEING = 100_000  # elements: a `del` for each small value would bury the code
 
 
@@ -56,7 +64,7 @@ class Writer:
         """Write the nodes, and give an expression for each output."""
         names, borrowed = dict(zip(program.inputs, inputs, strict=True)), set(program.inputs)
 
-        def text(x: Any) -> str:
+        def text(x: Atom) -> str:
             return names[x] if type(x) is Var else self.linker.literal(x)
 
         source = None
@@ -64,12 +72,16 @@ class Writer:
             if node.line not in (source, None):
                 source = node.line
                 self.line(f"# {repr(str(source))[1:-1]}")  # escaped, so it stays one line
-            form = FORMS.get(node.op.name, Writer._kernel)
+            form = FORMS.get(node.op, Writer._kernel)
             results = form(self, node, list(map(text, node.operands)))
             names.update(zip(node.results, results, strict=True))
             if node.op.aliasing is Aliasing.CONSUME:  # its name lives on as the result's
-                borrowed.add(node.operands[0])
-            large = [x for x in dying if x not in borrowed and math.prod(x.shape) >= _WORTH_FREEING]
+                borrowed.add(node.consumed)
+            large = [
+                x
+                for x in dying
+                if x not in borrowed and typical(math.prod(x.shape)) >= _WORTH_FREEING
+            ]
             if large:
                 self.line(f"del {', '.join(map(text, large))}")
         return list(map(text, program.outputs))
@@ -85,21 +97,20 @@ class Writer:
         return results
 
     def _infix(self, node: Node, operands: list[str]) -> list[str]:
-        return self.define(f" {_INFIX[node.op.name]} ".join(operands))
-
-    def _read(self, node: Node, operands: list[str]) -> list[str]:
-        if len(operands) > 1 or not node.params["key"]:
+        if node.params:
             return self._kernel(node, operands)
-        copied = ".copy()" if node.op.name == "take" and node.results[0].shape else ""
-        return self.define(subscript(operands[0], [], node.params["key"]) + copied)
+        return self.define(f" {node.op.symbol} ".join(operands))
 
-    def _write(self, node: Node, operands: list[str]) -> list[str]:
-        if len(operands) > 2:
-            self.line(self._call(node, operands))
-        else:
-            sign = "=" if node.op.name == "put" else "+="
-            self.line(f"{subscript(operands[0], [], node.params['key'])} {sign} {operands[1]}")
-        return operands[:1]
+    def _indexed(self, node: Node, operands: list[str]) -> list[str]:
+        """Its notation is exact, unless it has indices to put in order, or an empty key to read."""
+        assert node.op.notation is not None
+        has_indices = len(operands) > (node.op.first_index or 1)
+        text = node.op.notation(node.results[0], *operands, **node.params)
+        if node.op.aliasing is Aliasing.CONSUME:
+            self.line(self._call(node, operands) if has_indices else text)
+            return operands[:1]
+        is_exact = not has_indices and node.params["key"]
+        return self.define(text) if is_exact else self._kernel(node, operands)
 
     def _check(self, node: Node, operands: list[str]) -> list[str]:
         error = node.params["error"]()
@@ -115,11 +126,11 @@ class Writer:
             self.line(f"raise {kind}({message!r})")
         return []
 
-    def _fresh(self, values: Sequence[str]) -> list[str]:
+    def _copied(self, values: Sequence[str]) -> list[str]:
         return self.define(*_copies(values))
 
     def _custom_derivative(self, node: Node, operands: list[str]) -> list[str]:
-        return self._fresh(operands[: len(node.results)])
+        return self._copied(operands[: len(node.results)])
 
     def _custom_op(self, node: Node, operands: list[str]) -> list[str]:
         raise cannot_render(
@@ -129,10 +140,10 @@ class Writer:
         )
 
     def _checkpoint(self, node: Node, operands: list[str]) -> list[str]:
-        return self._fresh(self.program(node.params["body"], operands))
+        return self._copied(self.program(node.params["body"], operands))
 
     def _compiled(self, node: Node, operands: list[str]) -> list[str]:
-        return self._fresh(self.program(node.params["executable"].program, operands))
+        return self._copied(self.program(node.params["executable"].program, operands))
 
     def _cond(self, node: Node, operands: list[str]) -> list[str]:
         results, (if_false, if_true) = self.names(len(node.results)), node.params["branches"]
@@ -148,6 +159,15 @@ class Writer:
         with self._block("while True:"):
             with self._block(f"if not {self.program(node.params['test'], inputs)[0]}:"):
                 self.line("break")
+            self.assign(carry, self.program(node.params["body"], inputs))
+        self.assign(carry, _copies(carry))
+        return carry
+
+    def _loop(self, node: Node, operands: list[str]) -> list[str]:
+        first = len(operands) - len(node.results)
+        carry, [index] = self.define(*operands[first:]), self.names(1)
+        with self._block(f"for {index} in map(np.intp, range({operands[0]})):"):
+            inputs = [index, *operands[1:first], *carry]
             self.assign(carry, self.program(node.params["body"], inputs))
         self.assign(carry, _copies(carry))
         return carry
@@ -174,17 +194,15 @@ def _copies(values: Sequence[str]) -> list[str]:
 
 # Any other op is a call of its kernel.
 FORMS = {
-    **dict.fromkeys(_INFIX, Writer._infix),
-    "slice": Writer._read,
-    "take": Writer._read,
-    "put": Writer._write,
-    "add_at": Writer._write,
-    "check": Writer._check,
-    "custom_derivative": Writer._custom_derivative,
-    "custom_op": Writer._custom_op,
-    "checkpoint": Writer._checkpoint,
-    "call": Writer._compiled,
-    "cond": Writer._cond,
-    "while": Writer._while,
-    "scan": Writer._scan,
+    **dict.fromkeys((add, subtract, multiply, divide, matmul), Writer._infix),
+    **dict.fromkeys((slice_op, take, put, add_at), Writer._indexed),
+    check: Writer._check,
+    ruled: Writer._custom_derivative,
+    opaque_call: Writer._custom_op,
+    checkpoint: Writer._checkpoint,
+    call: Writer._compiled,
+    cond: Writer._cond,
+    while_op: Writer._while,
+    loop: Writer._loop,
+    scan: Writer._scan,
 }

@@ -4,6 +4,7 @@ Ops promote nothing and normalise nothing: operands arrive in the dtypes that th
 in, and axes are non-negative. The layers above see to both.
 """
 
+from functrans._core.lazy_imports import finish_imports
 from functrans._ops import (
     control,
     determinants,
@@ -13,7 +14,10 @@ from functrans._ops import (
     reductions,
     shapes,
     ufuncs,
+    windows,
 )
+
+finish_imports(globals())
 
 __all__ = [
     "control",
@@ -24,4 +28,5 @@ __all__ = [
     "reductions",
     "shapes",
     "ufuncs",
+    "windows",
 ]

@@ -3,10 +3,13 @@
 from collections.abc import Callable
 
 from functrans._core.dispatch import Aliasing, Op
-from functrans._core.spec import Value, spec_of
+from functrans._core.spec import NDArray, spec_of
+from functrans._ops.conditions import (
+    any_operand,
+)
 
 
-def _check_kernel(holds: Value, error: Callable[[], Exception]) -> tuple[()]:
+def _check_kernel(holds: NDArray, error: Callable[[], Exception]) -> tuple[()]:
     if not holds.all():
         raise error()
     return ()
@@ -20,6 +23,8 @@ check: Op = Op(
     batch=lambda size, batched, holds, error: check(holds, error=error),
     multiple=True,
     raises=lambda holds, error: True,
+    accepts=lambda holds, *, error: holds.dtype.kind == "b",
+    notation=lambda out, holds, error: f"assert np.all({holds})",
 )
 
 # The identity, with no derivative. As an op, it still blocks one when a graph is differentiated.
@@ -29,4 +34,6 @@ opaque: Op = Op(
     spec_of,
     batch=lambda size, batched, x: opaque(x),
     aliasing=Aliasing.VIEW,
+    accepts=any_operand,
+    moves_elements=True,
 )

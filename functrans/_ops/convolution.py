@@ -6,12 +6,12 @@ of that kind too, so a derivative of any order costs about as much as the convol
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from functrans._core.dispatch import Op
-from functrans._core.spec import NDArray, Spec, Value
+from functrans._core.spec import Flags, NDArray, Seeds, Shape, Spec, Value, common_shape
+from functrans._ops.bilinear import absorbed, including, may_absorb
 from functrans._ops.linalg import sum_terms
 from functrans._ops.memory import flip
 from functrans._ops.pointwise import conj
@@ -32,11 +32,15 @@ def _of_vectors(long: NDArray, short: NDArray, start: int, length: int) -> NDArr
     return np.concatenate([np.array(before, long.dtype), middle, np.array(after, long.dtype)])
 
 
-def _infer(a: Value, b: Value, start: int, length: int) -> Spec:
-    return Spec((*np.broadcast_shapes(a.shape[:-1], b.shape[:-1]), length), a.dtype)
+def _infer(a: Value, b: Value, start: int, length: int, absorbing: tuple[int, ...] = ()) -> Spec:
+    return Spec((*common_shape(a.shape[:-1], b.shape[:-1]), length), a.dtype)
 
 
-def _kernel(a: NDArray, b: NDArray, start: int, length: int) -> NDArray:
+def _kernel(
+    a: NDArray, b: NDArray, start: int, length: int, absorbing: tuple[int, ...] = ()
+) -> NDArray:
+    if absorbing:
+        return absorbed(lambda a, b: _kernel(a, b, start, length), a, b, absorbing)
     long, short = (a, b) if a.shape[-1] >= b.shape[-1] else (b, a)
     n, taps = long.shape[-1], short.shape[-1]
     stack = _infer(a, b, start, length).shape[:-1]
@@ -52,22 +56,50 @@ def _kernel(a: NDArray, b: NDArray, start: int, length: int) -> NDArray:
     return out
 
 
-def _jvp(tangents: Sequence[Value], out: Value, a: Value, b: Value, **window: int) -> Value:
-    return sum_terms(
-        None if tangents[0] is None else convolve(tangents[0], b, **window),
-        None if tangents[1] is None else convolve(a, tangents[1], **window),
-    )
+def _jvp(
+    tangents: Sequence[Value],
+    out: Value,
+    a: Value,
+    b: Value,
+    absorbing: tuple[int, ...] = (),
+    **window: int,
+) -> Value:
+    def along(position: int, *operands: Value) -> Value | None:
+        if tangents[position] is None:
+            return None
+        return convolve(*operands, **window, absorbing=including(absorbing, position))
+
+    return sum_terms(along(0, tangents[0], b), along(1, a, tangents[1]))
 
 
 def _vjp(
-    cotangent: Value, wanted: Any, out: Value, a: Value, b: Value, start: int, length: int
-) -> list[Value]:
-    def by(operand: Value, other: Value) -> Value:
-        first = other.shape[-1] - 1 - start
-        mirrored = flip(conj(other), other.ndim - 1)
-        return convolve(cotangent, mirrored, start=first, length=operand.shape[-1])
+    cotangent: Value,
+    wanted: Flags,
+    out: Value,
+    a: Value,
+    b: Value,
+    start: int,
+    length: int,
+    absorbing: tuple[int, ...] = (),
+) -> Seeds:
+    def by(operand: Value, other: Value, other_absorbs: bool) -> Value:
+        return convolve(
+            cotangent,
+            flip(conj(other), other.ndim - 1),
+            start=other.shape[-1] - 1 - start,
+            length=operand.shape[-1],
+            absorbing=(0, 1) if other_absorbs else (0,),
+        )
 
-    return [by(a, b) if wanted[0] else None, by(b, a) if wanted[1] else None]
+    return [
+        by(a, b, 1 in absorbing) if wanted[0] else None,
+        by(b, a, 0 in absorbing) if wanted[1] else None,
+    ]
+
+
+def _accepts(a: Value, b: Value, *, start: int, length: int, absorbing: Shape = ()) -> bool:
+    in_range = 0 <= start <= start + length < a.shape[-1] + b.shape[-1]
+    return in_range and may_absorb(a, b, absorbing)
 
 
 convolve: Op = Op(
@@ -78,4 +110,5 @@ convolve: Op = Op(
     jvp=_jvp,
     vjp=_vjp,
     saves=lambda wanted: [1 - position for position in (0, 1) if wanted[position]],
+    accepts=_accepts,
 )

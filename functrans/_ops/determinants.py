@@ -2,12 +2,26 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from functrans._core.dispatch import RESULT, Op
-from functrans._core.spec import DType, NDArray, Spec, Value, filled, spec_of
+from functrans._core.spec import (
+    DType,
+    Flags,
+    NDArray,
+    Seeds,
+    Spec,
+    Value,
+    Values,
+    common_shape,
+    filled,
+    spec_of,
+)
+from functrans._ops.conditions import (
+    is_square,
+    is_system,
+)
 from functrans._ops.linalg import (
     adjoint,
     inner,
@@ -25,6 +39,7 @@ from functrans._ops.pointwise import (
     is_complex,
     make_complex,
     real_dtype,
+    times,
 )
 from functrans._ops.shapes import align_examples, swap_last, transpose
 
@@ -70,12 +85,12 @@ def _diagonalised(a: NDArray) -> tuple[NDArray, NDArray, NDArray, NDArray]:
     return u, values, vh, np.where(finite, phase, np.nan)
 
 
-def _large_cofactors_kernel(a: NDArray) -> Value:
+def _large_cofactors_kernel(a: NDArray) -> NDArray:
     u, values, vh, phase = _diagonalised(a)
     return phase * ((u * _products_of_others(values)[..., None, :]) @ vh).conj()
 
 
-def _curvature_kernel(a: NDArray, direction: NDArray) -> Value:
+def _curvature_kernel(a: NDArray, direction: NDArray) -> NDArray:
     u, values, vh, phase = _diagonalised(a)
     own = np.eye(a.shape[-1], dtype=bool)
     all_but_two = np.where(own, 0, _products_of_others(np.where(own, 1, values[..., None, :])))
@@ -99,7 +114,7 @@ def _third_derivative(a: Value, first: Value, second: Value) -> Value:
 curvature: Op = Op(
     "det_curvature",
     _curvature_kernel,
-    lambda a, direction: Spec(np.broadcast_shapes(a.shape, direction.shape), a.dtype),
+    lambda a, direction: Spec(common_shape(a.shape, direction.shape), a.dtype),
     batch=lambda size, batched, *operands: curvature(*align_examples(batched, operands)),
     jvp=lambda tangents, out, a, direction: sum_terms(
         None if tangents[0] is None else _third_derivative(a, direction, tangents[0]),
@@ -110,6 +125,7 @@ curvature: Op = Op(
         conj(curvature(a, conj(cotangent))) if wanted[1] else None,
     ],
     saves=lambda wanted: (0, 1),
+    accepts=lambda a, direction: is_system(a, direction) and is_square(direction),
 )
 
 
@@ -121,6 +137,7 @@ large_cofactors: Op = Op(
     jvp=lambda tangents, out, a: curvature(a, tangents[0]),
     vjp=lambda cotangent, wanted, out, a: [conj(curvature(a, conj(cotangent)))],
     saves=lambda wanted: (0,),
+    accepts=is_square,
 )
 
 
@@ -130,12 +147,13 @@ det: Op = Op(
     lambda a: Spec(a.shape[:-2], a.dtype),
     batch=lambda size, batched, a: det(a),
     jvp=lambda tangents, out, a: inner(cofactors(a), tangents[0]),
-    vjp=lambda cotangent, wanted, out, a: [per_matrix(cotangent) * conj(cofactors(a))],
+    vjp=lambda cotangent, wanted, out, a: [times(per_matrix(cotangent), conj(cofactors(a)))],
     saves=lambda wanted: (0,),
+    accepts=is_square,
 )
 
 
-def _slogdet_jvp(tangents: Sequence[Value], out: Value, a: Value) -> tuple[Value, Value]:
+def _slogdet_jvp(tangents: Sequence[Value], out: Values, a: Value) -> Seeds:
     change = inner(swap_last(inverse_or_nan(a)), tangents[0])
     if not is_complex(a):
         return None, change
@@ -143,12 +161,12 @@ def _slogdet_jvp(tangents: Sequence[Value], out: Value, a: Value) -> tuple[Value
     return turn * out[0], convert(change, out[1].dtype)
 
 
-def _slogdet_vjp(cotangents: Sequence[Value], wanted: Any, out: Value, a: Value) -> list[Value]:
+def _slogdet_vjp(cotangents: Seeds, wanted: Flags, out: Values, a: Value) -> Seeds:
     by_sign, by_log = cotangents
     weight = filled(out[1].shape, out[1].dtype) if by_log is None else by_log
     if is_complex(a) and by_sign is not None:
         weight = make_complex(weight, imag(by_sign * conj(out[0])))
-    return [per_matrix(convert(weight, a.dtype)) * adjoint(inverse_or_nan(a))]
+    return [times(per_matrix(convert(weight, a.dtype)), adjoint(inverse_or_nan(a)))]
 
 
 slogdet: Op = Op(
@@ -160,4 +178,5 @@ slogdet: Op = Op(
     vjp=_slogdet_vjp,
     saves=lambda wanted: (0, RESULT),
     multiple=True,
+    accepts=is_square,
 )

@@ -6,24 +6,27 @@ an integral representation, in which nothing cancels near zero.
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from functrans._core.dispatch import Op
-from functrans._core.spec import NDArray, Spec, Value
+from functrans._core.spec import Flags, NDArray, Seeds, Spec, Value
+from functrans._ops.conditions import (
+    has_derivative,
+)
 from functrans._ops.pointwise import conj, times
 
 
 def _entire(function: Callable[..., Any], derivative: Callable[[NDArray, int], NDArray]) -> Op:
-    def kernel(x: Value, order: int) -> Value:
+    def kernel(x: NDArray, order: int) -> NDArray:
         if not order:
             return function(x)[()]
         wide = np.array(x, np.promote_types(x.dtype, np.float64), ndmin=1)
         return derivative(wide, order).astype(x.dtype).reshape(x.shape)[()]
 
-    def vjp(cotangent: Value, wanted: Sequence[bool], out: Value, x: Value, order: int) -> Any:
+    def vjp(cotangent: Value, wanted: Flags, out: Value, x: Value, order: int) -> Seeds:
         return [times(cotangent, conj(op(x, order=order + 1)))]
 
     op: Op = Op(
@@ -34,6 +37,7 @@ def _entire(function: Callable[..., Any], derivative: Callable[[NDArray, int], N
         jvp=lambda tangents, out, x, order: times(tangents[0], op(x, order=order + 1)),
         vjp=vjp,
         saves=lambda wanted: (0,),
+        accepts=has_derivative,
     )
     return op
 
@@ -60,9 +64,11 @@ def _sinc_derivative(x: NDArray, order: int) -> NDArray:
         for t, weight in _gauss_rule(order + 8)
     )
     # Leibniz's rule for y f(y) = sin(y) gives a recurrence, which is stable only out here.
-    value = np.sin(far) / far
+    # Whole turns come off x exactly, before the product with pi can round the phase away.
+    phase = math.pi * (x - 2 * np.rint(x.real / 2))[~is_near]
+    value = np.sin(phase) / far
     for k in range(1, order + 1):
-        value = (_sine_derivative(far, k) - k * value) / far
+        value = (_sine_derivative(phase, k) - k * value) / far
     y[~is_near] = value
     return y * math.pi**order
 

@@ -5,12 +5,27 @@ Each is differentiated as LAPACK computes it, and where it has no derivative the
 
 import math
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from functrans._core.dispatch import RESULT, Op
-from functrans._core.spec import DType, NDArray, Spec, Value, filled, spec_of
+from functrans._core.spec import (
+    DType,
+    Flags,
+    NDArray,
+    Seeds,
+    Spec,
+    Value,
+    Values,
+    common_shape,
+    filled,
+    spec_of,
+)
+from functrans._ops.conditions import (
+    is_matrix,
+    is_square,
+    is_system,
+)
 from functrans._ops.linalg import adjoint, always, as_column, nan_where, per_matrix, sum_terms
 from functrans._ops.matrices import (
     above,
@@ -47,7 +62,7 @@ def _substitute(a: NDArray, b: NDArray, lower: bool) -> NDArray:
 
 
 def _triangular_spec(a: Value, b: Value, lower: bool) -> Spec:
-    return Spec(np.broadcast_shapes(a.shape[:-2], b.shape[:-2]) + b.shape[-2:], a.dtype)
+    return Spec(common_shape(a.shape[:-2], b.shape[:-2]) + b.shape[-2:], a.dtype)
 
 
 def _triangular_kernel(a: NDArray, b: NDArray, lower: bool) -> NDArray:
@@ -74,8 +89,8 @@ def _triangular_jvp(
 
 
 def _triangular_vjp(
-    cotangent: Value, wanted: Sequence[bool], out: Value, a: Value, b: Value, lower: bool
-) -> list[Value]:
+    cotangent: Value, wanted: Flags, out: Value, a: Value, b: Value, lower: bool
+) -> Seeds:
     by_b = solve_triangular(adjoint(a), cotangent, lower=not lower)
     return [-triangle(by_b @ adjoint(out), lower) if wanted[0] else None, by_b]
 
@@ -91,6 +106,7 @@ solve_triangular: Op = Op(
     jvp=_triangular_jvp,
     vjp=_triangular_vjp,
     saves=lambda wanted: (0, RESULT),
+    accepts=lambda a, b, *, lower: is_system(a, b),
 )
 
 
@@ -108,7 +124,7 @@ def _cholesky_jvp(tangents: Sequence[Value], out: Value, a: Value) -> Value:
     return out @ half(whiten(mirrored(tangents[0], lower=True), out), lower=True)
 
 
-def _cholesky_vjp(cotangent: Value, wanted: Any, out: Value, a: Value) -> list[Value]:
+def _cholesky_vjp(cotangent: Value, wanted: Flags, out: Value, a: Value) -> Seeds:
     middle = half(adjoint(out) @ triangle(cotangent, lower=True), lower=True)
     left = solve_triangular(adjoint(out), middle, lower=False)
     return [folded(right_divide(left, out, lower=True), lower=True)]
@@ -123,6 +139,7 @@ cholesky = stacked_op(
     vjp=_cholesky_vjp,
     saves=lambda wanted: (RESULT,),
     raises=always,
+    accepts=is_square,
 )
 
 
@@ -136,7 +153,12 @@ def _row_order_kernel(pivots: NDArray) -> NDArray:
 
 
 # LAPACK's pivots are swaps, to be made in turn. This is the order that they leave the rows in.
-row_order = stacked_op("row_order", _row_order_kernel, lambda pivots: Spec(pivots.shape, np.intp))
+row_order = stacked_op(
+    "row_order",
+    _row_order_kernel,
+    lambda pivots: Spec(pivots.shape, np.intp),
+    accepts=lambda pivots: pivots.ndim > 0 and pivots.dtype.kind in "iu",
+)
 
 
 def permutation(pivots: Value, dtype: DType) -> Value:
@@ -158,14 +180,14 @@ def unpack_lu(packed: Value) -> tuple[Value, Value]:
     return unit_diagonal(triangle(packed, lower=True)), triangle(packed, lower=False)
 
 
-def _lu_jvp(tangents: Sequence[Value], out: Value, a: Value) -> tuple[Value, None]:
+def _lu_jvp(tangents: Sequence[Value], out: Values, a: Value) -> Seeds:
     low, up = unpack_lu(out[0])
     permuted = permutation(out[1], a.dtype) @ tangents[0]
     both = right_divide(solve_triangular(low, permuted, lower=True), up, lower=False)
     return low @ triangle(both, lower=True, strict=True) + triangle(both, lower=False) @ up, None
 
 
-def _lu_vjp(cotangents: Sequence[Value], wanted: Any, out: Value, a: Value) -> list[Value]:
+def _lu_vjp(cotangents: Values, wanted: Flags, out: Values, a: Value) -> Seeds:
     low, up = map(adjoint, unpack_lu(out[0]))
     both = triangle(low @ cotangents[0], lower=True, strict=True)
     both = both + triangle(cotangents[0] @ up, lower=False)
@@ -182,6 +204,7 @@ lu = stacked_op(
     vjp=_lu_vjp,
     saves=lambda wanted: (RESULT,),
     multiple=True,
+    accepts=is_square,
 )
 
 
@@ -227,7 +250,7 @@ def _leading_triangle(r: Value, k: int) -> Value:
     return scale_columns(square, nan_where(lost, r.dtype))
 
 
-def _qr_jvp(tangents: Sequence[Value], out: Value, a: Value, mode: str) -> tuple[Value, Value]:
+def _qr_jvp(tangents: Sequence[Value], out: Values, a: Value, mode: str) -> Seeds:
     k = min(a.shape[-2:])
     q = columns(out[0], 0, k)
     moved = right_divide(columns(tangents[0], 0, k), _leading_triangle(out[1], k), lower=False)
@@ -238,9 +261,7 @@ def _qr_jvp(tangents: Sequence[Value], out: Value, a: Value, mode: str) -> tuple
     return push_completed(by_q, out[0]), above(by_r, below)
 
 
-def _qr_vjp(
-    cotangents: Sequence[Value], wanted: Any, out: Value, a: Value, mode: str
-) -> list[Value]:
+def _qr_vjp(cotangents: Seeds, wanted: Flags, out: Values, a: Value, mode: str) -> Seeds:
     k = min(a.shape[-2:])
     q = columns(out[0], 0, k)
     by_q = zeros_like(q) if cotangents[0] is None else pull_completed(cotangents[0], out[0], k)
@@ -262,4 +283,5 @@ qr = stacked_op(
     vjp=_qr_vjp,
     saves=lambda wanted: (0, RESULT),
     multiple=True,
+    accepts=lambda a, *, mode: is_matrix(a) and mode in ("reduced", "complete"),
 )

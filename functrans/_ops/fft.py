@@ -3,13 +3,15 @@
 Each is linear, and its conjugate transpose is the opposite transform under the opposite ``norm``.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 import numpy as np
 
 from functrans._core.dispatch import Op
-from functrans._core.spec import Shape, Spec, Value
+from functrans._core.spec import Flags, NDArray, Seeds, Shape, Spec, Value, is_inexact
+from functrans._ops.conditions import (
+    has_axis,
+)
 from functrans._ops.pointwise import real_dtype
 from functrans._ops.shapes import linear
 
@@ -19,22 +21,27 @@ OPPOSITE_NORM = {"backward": "forward", "ortho": "ortho", "forward": "backward"}
 def _transform(name: str, infer: Callable[..., Spec], adjoint: Callable[..., Value]) -> Op:
     """``n`` is the length of the signal, and the operand has just the length that goes with it."""
 
-    def kernel(x: Value, n: int, axis: int, norm: str) -> Value:
+    def kernel(x: NDArray, n: int, axis: int, norm: str) -> NDArray:
         return getattr(np.fft, name)(x, n, axis, norm)
 
-    def batch(size: int, batched: Sequence[bool], x: Value, n: int, axis: int, norm: str) -> Value:
+    def batch(size: int, batched: Flags, x: Value, n: int, axis: int, norm: str) -> Value:
         return op(x, n=n, axis=axis + 1, norm=norm)
 
     def vjp(
-        cotangent: Value, wanted: Any, out: Value, x: Value, n: int, axis: int, norm: str
-    ) -> list[Value]:
+        cotangent: Value, wanted: Flags, out: Value, x: Value, n: int, axis: int, norm: str
+    ) -> Seeds:
         return [adjoint(cotangent, n=n, axis=axis, norm=OPPOSITE_NORM[norm])]
 
-    op = Op(name, kernel, infer, batch, linear(name), vjp)
+    def accepts(x: Value, *, n: int, axis: int, norm: str) -> bool:
+        length = n // 2 + 1 if name == "irfft" else n
+        fits = has_axis(x, axis=axis) and x.shape[axis] == length
+        return fits and is_inexact(x) and norm in OPPOSITE_NORM
+
+    op = Op(name, kernel, infer, batch, linear(name), vjp, accepts=accepts)
     return op
 
 
-def _same_spec(x: Value, **params: Any) -> Spec:
+def _same_spec(x: Value, **params: object) -> Spec:
     return Spec(x.shape, x.dtype)
 
 

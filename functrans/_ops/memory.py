@@ -6,21 +6,38 @@ read or written, followed by the remaining axes.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, final
 
 import numpy as np
 
 from functrans._core.dispatch import Aliasing, Op, Tensor
-from functrans._core.spec import NDArray, Shape, Spec, Value, filled, spec_of
+from functrans._core.sizes import for_any_size, is_symbolic, picked, sizes_of
+from functrans._core.spec import (
+    Flags,
+    NDArray,
+    Seeds,
+    Shape,
+    Spec,
+    Value,
+    filled,
+    spec_of,
+)
 from functrans._ops import shapes
-from functrans._ops.pointwise import broadcast_shapes, constant, equal, where
+from functrans._ops.conditions import (
+    are_axes,
+    broadcasts,
+)
+from functrans._ops.notation import subscript
+from functrans._ops.pointwise import broadcast_shapes, constant, convert, equal, where
 from functrans._ops.shapes import after_batch, align_examples, move_axis, pad_example, with_batch
+from functrans._ops.sizes import counting, own_zeros, size_value
 
 Key: TypeAlias = tuple[int | slice, ...]
 
 
+@final
 @dataclass(slots=True)
 class Sparse:
     """A cotangent that is zero outside one place, so that adding it costs O(slice)."""
@@ -28,10 +45,11 @@ class Sparse:
     value: Value
     indices: Sequence[Value]
     place: dict[str, Any]
+    adder: Op | None = None  # what adds it there, if not `add_at`
 
 
 def sliced_shape(shape: Shape, key: Key) -> Shape:
-    kept = [len(range(shape[axis])[x]) for axis, x in enumerate(key) if type(x) is slice]
+    kept = [picked(x, shape[axis])[1] for axis, x in enumerate(key) if type(x) is slice]
     return (*kept, *shape[len(key) :])
 
 
@@ -50,14 +68,14 @@ def _in_order(indices: Sequence[Value]) -> tuple[NDArray, ...]:
     return tuple(np.asarray(index, order="C") for index in indices)
 
 
-def _take_kernel(x: Value, *indices: Value, key: Key, axes: Shape = ()) -> Value:
+def _take_kernel(x: NDArray, *indices: NDArray, key: Key, axes: Shape = ()) -> NDArray:
     if indices:
         return indexed_first(x, key, axes)[_in_order(indices)]
     part = x[key]
     return part.copy() if type(part) is np.ndarray else part
 
 
-def _put_kernel(x: NDArray, new: Value, *indices: Value, key: Key, axes: Shape = ()) -> NDArray:
+def _put_kernel(x: NDArray, new: NDArray, *indices: NDArray, key: Key, axes: Shape = ()) -> NDArray:
     if indices:
         indexed_first(x, key, axes)[_in_order(indices)] = new
     else:
@@ -65,7 +83,9 @@ def _put_kernel(x: NDArray, new: Value, *indices: Value, key: Key, axes: Shape =
     return x
 
 
-def _add_at_kernel(x: NDArray, new: Value, *indices: Value, key: Key, axes: Shape = ()) -> NDArray:
+def _add_at_kernel(
+    x: NDArray, new: NDArray, *indices: NDArray, key: Key, axes: Shape = ()
+) -> NDArray:
     if indices:
         shape = _take_infer(x, *indices, key=key, axes=axes).shape
         np.add.at(indexed_first(x, key, axes), _in_order(indices), np.broadcast_to(new, shape))
@@ -80,15 +100,13 @@ def _take_infer(x: Value, *indices: Value, key: Key, axes: Shape = ()) -> Spec:
     return Spec(broadcast_shapes(indices) + _remaining(x.shape, key, axes), x.dtype)
 
 
-def _pick_per_example(
-    size: int, batched: Sequence[bool], indices: Sequence[Value]
-) -> tuple[Value, ...]:
+def _pick_per_example(size: int, batched: Flags, indices: Sequence[Value]) -> tuple[Value, ...]:
     """The indices, after one more that picks each example's own row of the batch."""
-    return tuple(align_examples([True, *batched], [np.arange(size), *indices]))
+    return tuple(align_examples([True, *batched], [counting(size), *indices]))
 
 
 def _take_batch(
-    size: int, batched: Sequence[bool], x: Value, *indices: Value, key: Key, axes: Shape = ()
+    size: int, batched: Flags, x: Value, *indices: Value, key: Key, axes: Shape = ()
 ) -> Value:
     if not batched[0]:
         return take(x, *align_examples(batched[1:], indices), key=key, axes=axes)
@@ -101,7 +119,7 @@ def _take_batch(
 def _write_batch(
     op: Op,
     size: int,
-    batched: Sequence[bool],
+    batched: Flags,
     x: Value,
     new: Value,
     *indices: Value,
@@ -129,26 +147,34 @@ def _write_batch(
     return op(x, new, *indices, key=key, axes=axes)
 
 
-def _own_zeros(x: Value) -> Value:
-    return np.zeros(x.shape, x.dtype)
-
-
 def _put_jvp(
-    tangents: Sequence[Value], out: Value, x: Value, new: Value, *indices: Value, **place: Any
+    tangents: Sequence[Value], out: Value, x: Value, new: Value, *indices: Value, **place: object
 ) -> Value:
     base, change = tangents[:2]
-    base = _own_zeros(x) if base is None else base
+    base = own_zeros(x.shape, x.dtype) if base is None else base
     return put(base, constant(0, x) if change is None else change, *indices, **place)
 
 
 def _add_at_jvp(
-    tangents: Sequence[Value], out: Value, x: Value, new: Value, *indices: Value, **place: Any
+    tangents: Sequence[Value], out: Value, x: Value, new: Value, *indices: Value, **place: object
 ) -> Value:
     base, change = tangents[:2]
-    base = _own_zeros(x) if base is None else base
+    base = own_zeros(x.shape, x.dtype) if base is None else base
     return base if change is None else add_at(base, change, *indices, **place)
 
 
+def _last_by_comparison(indices: Sequence[Value], lengths: Shape, shape: Shape) -> Value:
+    is_overwritten: Value = ~np.tri(count := math.prod(shape), dtype=bool)
+    for index, length in zip(indices, lengths, strict=True):
+        flat = shapes.flatten(shapes.broadcast(convert(index, np.dtype(np.intp)), shape))
+        flat = where(flat < 0, flat + size_value(length), flat)
+        is_overwritten = is_overwritten & equal(shapes.reshape(flat, (count, 1)), flat)
+    rows, ones = np.indices((count, count))[0], convert(is_overwritten, np.dtype(np.intp))
+    later_writes = add_at(np.zeros(count, np.intp), ones, rows, key=(), axes=(0,))
+    return shapes.reshape(equal(later_writes, 0), shape)
+
+
+@for_any_size
 def _last_writes(x: Value, indices: Sequence[Value], key: Key, axes: Shape) -> Value | None:
     """Which of the writes no later one overwrites, or None if that is known to be all of them."""
     shape = broadcast_shapes(indices)
@@ -156,11 +182,14 @@ def _last_writes(x: Value, indices: Sequence[Value], key: Key, axes: Shape) -> V
     if count <= 1:
         return None
     lengths = tuple(sliced_shape(x.shape, key)[axis] for axis in axes)
-    if any(isinstance(index, Tensor) for index in indices):
-        serial, every = np.arange(count).reshape(shape), tuple(range(len(axes)))
-        last = put(np.zeros(lengths, serial.dtype), serial, *indices, key=(), axes=every)
+    if any(isinstance(index, Tensor) for index in indices) or sizes_of(lengths):
+        # So that a step of a loop costs only what it writes.
+        if not is_symbolic(count) and count**2 <= math.prod(lengths):
+            return _last_by_comparison(indices, lengths, shape)
+        serial, every = shapes.reshape(counting(count), shape), tuple(range(len(axes)))
+        last = put(own_zeros(lengths, serial.dtype), serial, *indices, key=(), axes=every)
         return equal(take(last, *indices, key=(), axes=every), serial)
-    targets = np.ravel_multi_index(tuple(indices), lengths, mode="wrap").ravel()
+    targets = np.ravel_multi_index(_in_order(indices), lengths, mode="wrap").ravel()
     from_end = np.unique(targets[::-1], return_index=True)[1]
     if len(from_end) == count:
         return None
@@ -171,14 +200,14 @@ def _last_writes(x: Value, indices: Sequence[Value], key: Key, axes: Shape) -> V
 
 def _put_vjp(
     cotangent: Value,
-    wanted: Sequence[bool],
+    wanted: Flags,
     out: Value,
     x: Value,
     new: Value,
     *indices: Value,
     key: Key,
     axes: Shape = (),
-) -> list[Value]:
+) -> Seeds:
     written = rest = None
     place = {"key": key, "axes": axes}
     if wanted[1]:
@@ -193,14 +222,51 @@ def _put_vjp(
 
 def _add_at_vjp(
     cotangent: Value,
-    wanted: Sequence[bool],
+    wanted: Flags,
     out: Value,
     x: Value,
     new: Value,
     *indices: Value,
-    **place: Any,
-) -> list[Value]:
+    **place: object,
+) -> Seeds:
     return [cotangent, take(cotangent, *indices, **place) if wanted[1] else None]
+
+
+def is_key(key: Key, shape: Shape) -> bool:
+    pairs = zip(key, shape, strict=False)
+    return len(key) <= len(shape) and all(isinstance(i, slice) or -n <= i < n for i, n in pairs)
+
+
+def _can_read(x: Value, *indices: Value, key: Key, axes: Shape = ()) -> bool:
+    return (
+        is_key(key, x.shape)
+        and are_axes(axes, len(sliced_shape(x.shape, key)))
+        and len(axes) == len(indices)
+        and all(index.dtype.kind in "iu" for index in indices)
+    )
+
+
+def _can_write(x: Value, new: Value, *indices: Value, key: Key, axes: Shape = ()) -> bool:
+    return (
+        _can_read(x, *indices, key=key, axes=axes)
+        and x.dtype == new.dtype
+        and broadcasts(new.shape, _take_infer(x, *indices, key=key, axes=axes).shape)
+    )
+
+
+def _take_text(out: Spec, x: str, *indices: str, key: Key, axes: Shape = ()) -> str:
+    return subscript(x, indices, key, axes) + (".copy()" if out.shape and not indices else "")
+
+
+def _put_text(out: Spec, x: str, new: str, *indices: str, key: Key, axes: Shape = ()) -> str:
+    return f"{subscript(x, indices, key, axes)} = {new}"
+
+
+def _add_at_text(out: Spec, x: str, new: str, *indices: str, key: Key, axes: Shape = ()) -> str:
+    target = subscript(x, [], key, axes)
+    return (
+        f"np.add.at({target}, ({', '.join(indices)},), {new})" if indices else f"{target} += {new}"
+    )
 
 
 slice_op: Op = Op(
@@ -211,6 +277,9 @@ slice_op: Op = Op(
     jvp=shapes.linear("slice"),
     vjp=lambda cotangent, wanted, out, x, **place: [Sparse(cotangent, (), place)],
     aliasing=Aliasing.VIEW,
+    accepts=lambda x, *, key: is_key(key, x.shape),
+    notation=lambda out, x, key: subscript(x, [], key),
+    moves_elements=True,
 )
 
 take: Op = Op(
@@ -222,10 +291,20 @@ take: Op = Op(
     vjp=lambda cotangent, wanted, out, x, *indices, **place: [Sparse(cotangent, indices, place)],
     saves=lambda wanted: range(1, len(wanted)),
     raises=lambda x, *indices, **place: bool(indices),
+    accepts=_can_read,
+    notation=_take_text,
+    first_index=1,
 )
 
 
-def _write_op(name: str, kernel: Any, jvp: Any, vjp: Any) -> Op:
+def _write_op(
+    name: str,
+    kernel: Callable[..., NDArray],
+    jvp: Callable[..., Value],
+    vjp: Callable[..., Sequence[Value | None]],
+    notation: Callable[..., str],
+    combines: np.ufunc | None = None,
+) -> Op:
     op: Op = Op(
         name,
         kernel,
@@ -236,12 +315,16 @@ def _write_op(name: str, kernel: Any, jvp: Any, vjp: Any) -> Op:
         saves=lambda wanted: range(2, len(wanted)),
         aliasing=Aliasing.CONSUME,
         raises=lambda x, new, *indices, **place: bool(indices),
+        accepts=_can_write,
+        notation=notation,
+        combines=combines,
+        first_index=2,
     )
     return op
 
 
-put = _write_op("put", _put_kernel, _put_jvp, _put_vjp)
-add_at = _write_op("add_at", _add_at_kernel, _add_at_jvp, _add_at_vjp)
+put = _write_op("put", _put_kernel, _put_jvp, _put_vjp, _put_text)
+add_at = _write_op("add_at", _add_at_kernel, _add_at_jvp, _add_at_vjp, _add_at_text, np.add)
 
 
 def part(x: Value, axis: int, index: int | slice) -> Value:

@@ -10,12 +10,29 @@ import functools
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Unpack
 
 import numpy as np
 
-from functrans._core.dispatch import NO_PARAMS, OPS, RESULT, Op, Tensor
-from functrans._core.spec import DType, Shape, Spec, Value
+from functrans._core.dispatch import NO_PARAMS, OPS, RESULT, Declared, Op, Tensor
+from functrans._core.sizes import OPEN, for_any_size
+from functrans._core.spec import (
+    DType,
+    Flags,
+    NDArray,
+    Seeds,
+    Shape,
+    Shaped,
+    Spec,
+    Value,
+    common_shape,
+)
+from functrans._ops.conditions import (
+    any_operand,
+    left_to_ufunc,
+    two_of_one_dtype,
+)
+from functrans._ops.notation import by_position
 from functrans._ops.shapes import align_examples, broadcast
 
 POINTWISE: set[Op] = set()
@@ -28,17 +45,19 @@ _POSITIONS = {"x": 0, "y": 1, "out": RESULT}
 class Derivative:
     """A linear map and its conjugate transpose, as functions of a seed and the values read."""
 
-    push: Callable[..., Value]
-    pull: Callable[..., Value]
+    push: Callable[..., Value | None]
+    pull: Callable[..., Value | None]
     reads: tuple[int, ...]
 
 
-def _reads(function: Callable[..., Value], skip: int = 0) -> tuple[int, ...]:
+def _reads(function: Callable[..., object], skip: int = 0) -> tuple[int, ...]:
     code = function.__code__
     return tuple(_POSITIONS[name] for name in code.co_varnames[skip : code.co_argcount])
 
 
-def explicit(push: Callable[..., Value], pull: Callable[..., Value] | None = None) -> Derivative:
+def explicit(
+    push: Callable[..., Value | None], pull: Callable[..., Value] | None = None
+) -> Derivative:
     """A derivative that is not a product with a partial. Without ``pull`` it is self-adjoint."""
     return Derivative(push, pull or push, _reads(push, skip=1))
 
@@ -57,15 +76,17 @@ SAME = explicit(lambda seed: seed)
 NEGATED = explicit(lambda seed: -seed)
 
 
-def broadcast_shapes(operands: Sequence[Value]) -> Shape:
+@for_any_size
+def broadcast_shapes(operands: Sequence[Shaped]) -> Shape:
     shape: Shape = ()
     for operand in operands:
         if (other := operand.shape) and other != shape:
-            shape = _common_shape(shape, other) if shape else other
+            # An answer that is remembered would leave no guard.
+            shape = (common_shape if OPEN else _common_shape)(shape, other) if shape else other
     return shape
 
 
-_common_shape = functools.lru_cache(maxsize=1024)(np.broadcast_shapes)
+_common_shape = functools.lru_cache(maxsize=1024)(common_shape)
 
 
 def elementwise(
@@ -73,18 +94,21 @@ def elementwise(
     kernel: Callable[..., Value],
     dtype: Callable[..., DType],
     *partials: Callable[..., Value] | Derivative | None,
+    **fields: Unpack[Declared],
 ) -> Op:
     """Declare a pointwise op. ``dtype`` maps the operands' dtypes to the result's."""
     rules = [p if p is None or isinstance(p, Derivative) else _from_partial(p) for p in partials]
 
-    def infer(*operands: Value, **params: Any) -> Spec:
+    def infer(*operands: Value, **params: object) -> Spec:
         return Spec(broadcast_shapes(operands), dtype(*[x.dtype for x in operands], **params))
 
-    def batch(size: int, batched: Sequence[bool], *operands: Value, **params: Any) -> Value:
+    def batch(size: int, batched: Flags, *operands: Value, **params: object) -> Value:
         is_aligned = all(batched) and len(operands) < 3 and operands[0].ndim == operands[-1].ndim
         return op.apply(operands if is_aligned else align_examples(batched, operands), params)
 
-    def jvp(tangents: Sequence[Value], out: Value, *operands: Value, **params: Any) -> Value:
+    def jvp(
+        tangents: Sequence[Value], out: Value, *operands: Value, **params: object
+    ) -> Value | None:
         values = (*operands, out)
         pushed = (
             rule.push(tangent, *[values[position] for position in rule.reads])
@@ -94,9 +118,9 @@ def elementwise(
         terms = [term for term in pushed if term is not None]  # a rule may find that it is zero
         return broadcast(functools.reduce(operator.add, terms), out.shape) if terms else None
 
-    def vjp(cotangent: Value, wanted: Sequence[bool], out: Value, *operands: Value) -> list[Value]:
+    def vjp(cotangent: Value, wanted: Flags, out: Value, *operands: Value) -> Seeds:
         values = (*operands, out)
-        parts: list[Value] = []
+        parts: list[Value | None] = []
         for position, rule in enumerate(rules):
             if rule is None or not wanted[position]:
                 parts.append(None)
@@ -108,11 +132,13 @@ def elementwise(
                 parts.append(rule.pull(cotangent, *[values[n] for n in rule.reads]))
         return parts
 
-    def saves(wanted: Sequence[bool]) -> frozenset[int]:
+    def saves(wanted: Flags) -> frozenset[int]:
         used = (rule for rule, want in zip(rules, wanted, strict=True) if rule and want)
         return frozenset(position for rule in used for position in rule.reads)
 
-    op = Op(name, kernel, infer, batch, *((jvp, vjp, saves) if any(rules) else ()))
+    op = Op(name, kernel, infer, batch, **fields)
+    if any(rules):
+        op.jvp, op.vjp, op.saves = jvp, vjp, saves
     POINTWISE.add(op)
     return op
 
@@ -121,6 +147,7 @@ def pointwise(
     ufunc: np.ufunc,
     *partials: Callable[..., Value] | Derivative | None,
     kernel: Callable[..., Value] | None = None,
+    **fields: Unpack[Declared],
 ) -> Op:
     """Declare a ufunc as an op."""
 
@@ -131,7 +158,8 @@ def pointwise(
             raise TypeError(f"{ufunc.__name__} has no loop for exactly {dtypes}")
         return result
 
-    op = UFUNC_OPS[ufunc] = elementwise(ufunc.__name__, kernel or ufunc, dtype, *partials)
+    fields["accepts"] = left_to_ufunc
+    op = UFUNC_OPS[ufunc] = elementwise(ufunc.__name__, kernel or ufunc, dtype, *partials, **fields)
     return op
 
 
@@ -141,11 +169,16 @@ def _common(*dtypes: DType) -> DType:
     return dtypes[0]
 
 
-def constant(number: complex, like: Value) -> Value:
+def constant(number: complex, like: Shaped) -> NDArray:
     return like.dtype.type(number)
 
 
-def is_complex(x: Value) -> bool:
+def _beside(x: Value | complex, other: Value | complex) -> Value:
+    """A value as it is, or a Python number in the dtype of the other, which is then a value."""
+    return x if hasattr(x, "dtype") else other.dtype.type(x)  # type: ignore[return-value, union-attr]
+
+
+def is_complex(x: Shaped) -> bool:
     return bool(x.dtype.kind == "c")
 
 
@@ -153,19 +186,17 @@ def conj(x: Value) -> Value:
     return OPS["conjugate"](x) if x.dtype.kind == "c" else x
 
 
-def equal(x: Value, y: Value) -> Value:
-    return OPS["equal"](x, y if hasattr(y, "dtype") else constant(y, x))
+def equal(x: Value, y: Value | complex) -> Value:
+    return OPS["equal"](x, _beside(y, x))
 
 
 def real_dtype(dtype: DType) -> DType:
     return np.finfo(dtype).dtype if dtype.kind == "c" else dtype
 
 
-def where(condition: Value, x: Value, y: Value) -> Value:
+def where(condition: Value, x: Value | complex, y: Value | complex) -> Value:
     """``select``, where one of the branches may be a Python number."""
-    if not hasattr(x, "dtype"):
-        x = constant(x, y)
-    return select(condition, x, y if hasattr(y, "dtype") else constant(y, x))
+    return select(condition, _beside(x, y), _beside(y, x))
 
 
 select = elementwise(
@@ -175,6 +206,7 @@ select = elementwise(
     None,
     explicit(lambda seed, x: where(x, seed, 0)),
     explicit(lambda seed, x: where(x, 0, seed)),
+    accepts=lambda condition, x, y: condition.dtype.kind == "b",
 )
 
 
@@ -184,17 +216,23 @@ def convert(x: Value, dtype: DType) -> Value:
         return x
     if x.dtype.kind == "c" and dtype.kind not in "cb":
         return convert(real(x), dtype)
-    return cast(x, dtype=dtype)
+    return astype(x, dtype=dtype)
 
 
-cast = elementwise("astype", lambda x, dtype: x.astype(dtype), lambda source, dtype: dtype)
-cast.jvp = lambda tangents, out, x, dtype: convert(tangents[0], dtype)
-cast.vjp = lambda cotangent, wanted, out, x, dtype: [convert(cotangent, x.dtype)]
+astype = elementwise(
+    "astype",
+    lambda x, dtype: x.astype(dtype),
+    lambda source, dtype: dtype,
+    accepts=lambda x, *, dtype: True,
+    notation=by_position("astype"),
+)
+astype.jvp = lambda tangents, out, x, dtype: convert(tangents[0], dtype)
+astype.vjp = lambda cotangent, wanted, out, x, dtype: [convert(cotangent, x.dtype)]
 
 
-def _complex_kernel(x: Value, y: Value) -> Value:
+def _complex_kernel(x: NDArray, y: NDArray) -> NDArray:
     # `x + 1j * y` would turn an infinite y into NaN in the real part.
-    out = np.empty(np.broadcast_shapes(x.shape, y.shape), np.result_type(x.dtype, np.complex64))
+    out = np.empty(common_shape(x.shape, y.shape), np.result_type(x.dtype, np.complex64))
     out.real, out.imag = x, y
     return out
 
@@ -213,19 +251,25 @@ make_complex = elementwise(
     lambda *parts: np.result_type(_common(*parts), np.complex64),
     explicit(lambda seed: _as_real_part(seed), lambda seed: real(seed)),
     explicit(lambda seed: _as_imaginary_part(seed), lambda seed: imag(seed)),
+    accepts=two_of_one_dtype,
 )
 real: Op = elementwise(
-    "real", lambda x: x.real.copy(), real_dtype, explicit(lambda seed: real(seed), _as_real_part)
+    "real",
+    lambda x: x.real.copy(),
+    real_dtype,
+    explicit(lambda seed: real(seed), _as_real_part),
+    accepts=any_operand,
 )
 imag: Op = elementwise(
     "imag",
     lambda x: x.imag.copy(),
     real_dtype,
     explicit(lambda seed: imag(seed), _as_imaginary_part),
+    accepts=any_operand,
 )
 
 
-def _scale_kernel(seed: Value, factor: Value, either: bool = False) -> Value:
+def _scale_kernel(seed: NDArray, factor: NDArray, either: bool = False) -> NDArray:
     product = seed * factor
     # The sum of the squares is NaN if any element is. It takes one pass, and no temporary.
     witness = product if product.ndim == 0 else np.vdot(flat := product.ravel("K"), flat)
@@ -242,13 +286,23 @@ def _times_seed(seed: Value, x: Value) -> Value:
 
 
 _BY_FIRST = explicit(_times_seed, lambda seed, x: _times_seed(seed, conj(x)))
-scale: Op = elementwise("scale", _scale_kernel, _common, lambda y: y, _BY_FIRST)
+scale: Op = elementwise(
+    "scale",
+    _scale_kernel,
+    _common,
+    lambda y: y,
+    _BY_FIRST,
+    accepts=two_of_one_dtype,
+    is_product=True,
+)
 scale_either: Op = elementwise(
     "scale_either",
     lambda x, y: _scale_kernel(x, y, either=True),
     _common,
     explicit(lambda seed, y: _times_seed(seed, y), lambda seed, y: _times_seed(seed, conj(y))),
     _BY_FIRST,
+    accepts=two_of_one_dtype,
+    is_product=True,
 )
 
 
@@ -262,7 +316,8 @@ def _uniform_number(x: Value) -> Value | None:
 
 def times(seed: Value, factor: Value) -> Value:
     """A tangent or cotangent times a partial derivative, under the zero rule."""
-    if type(factor) is np.float64 and cmath.isfinite(factor):  # the commonest case, first
+    # The commonest case comes first.
+    if type(factor) is np.float64 and cmath.isfinite(factor):  # type: ignore[comparison-overlap]
         return seed * factor
     if _uniform_number(factor) is not None or _uniform_number(seed):
         return seed * factor

@@ -5,12 +5,23 @@ They take matrices that are at least as tall as wide, and form nothing larger th
 """
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from functrans._core.dispatch import RESULT
-from functrans._core.spec import NDArray, Spec, Value
+from functrans._core.spec import (
+    Flags,
+    NDArray,
+    Seeds,
+    Spec,
+    Value,
+    Values,
+)
+from functrans._ops.conditions import (
+    broadcasts,
+    is_matrix,
+    is_square,
+)
 from functrans._ops.linalg import adjoint, always, as_column, as_row, per_matrix
 from functrans._ops.matrices import stacked_op
 from functrans._ops.pointwise import convert, equal, where
@@ -19,8 +30,8 @@ from functrans._ops.spectra import svd
 
 
 def _kernel(
-    a: NDArray, relative: Value, absolute: Value, hermitian: bool, truncates: bool
-) -> tuple[NDArray, Value]:
+    a: NDArray, relative: NDArray, absolute: NDArray, hermitian: bool, truncates: bool
+) -> tuple[NDArray, NDArray]:
     u, values, vh = np.linalg.svd(a, full_matrices=False, hermitian=hermitian)
     kept = values > (absolute + relative * values.max(-1, initial=0))[..., None]
     inverses = 1 / np.where(kept, values, np.inf)
@@ -34,7 +45,7 @@ def _unless_full(rank: Value, size: int, term: Value) -> Value:
 
 def _truncation_term(seed: Value, a: Value, rank: Value, transposed: bool) -> Value:
     """What the projector formula misses when the discarded singular values are not zero."""
-    u, values, vh = svd(a, full_matrices=False)
+    u, values, vh = svd.each(a, full_matrices=False)
     kept = as_column(rank) > np.arange(values.shape[-1])
     across = as_column(kept) & ~as_row(kept)
     large, small = where(across, as_column(values), 1), where(across, as_row(values), 0)
@@ -47,8 +58,8 @@ def _truncation_term(seed: Value, a: Value, rank: Value, transposed: bool) -> Va
 
 
 def _jvp(
-    tangents: Sequence[Value], out: Value, a: Value, *cutoffs: Value, **params: bool
-) -> tuple[Value, None]:
+    tangents: Sequence[Value], out: Values, a: Value, *cutoffs: Value, **params: bool
+) -> Seeds:
     (x, rank), change = out, tangents[0]
     if change is None:
         return None, None
@@ -63,8 +74,8 @@ def _jvp(
 
 
 def _vjp(
-    cotangents: Sequence[Value], wanted: Any, out: Value, a: Value, *cutoffs: Value, **params: bool
-) -> list[Value]:
+    cotangents: Values, wanted: Flags, out: Values, a: Value, *cutoffs: Value, **params: bool
+) -> Seeds:
     (x, rank), seed = out, cotangents[0]
     within = seed @ adjoint(x)
     left = adjoint(seed) @ (x @ adjoint(x))
@@ -74,6 +85,13 @@ def _vjp(
     if params["truncates"]:
         by_a = by_a + _truncation_term(seed, a, rank, transposed=True)
     return [by_a, None, None]
+
+
+def _accepts(
+    a: Value, relative: Value, absolute: Value, *, hermitian: bool, truncates: bool
+) -> bool:
+    fit = all(broadcasts(cutoff.shape, a.shape[:-2]) for cutoff in (relative, absolute))
+    return fit and (is_square(a) if hermitian else is_matrix(a))
 
 
 # The pseudoinverse and the rank, given a relative and an absolute cutoff for each matrix.
@@ -90,4 +108,5 @@ pinv = stacked_op(
     saves=lambda wanted: (0, RESULT),
     multiple=True,
     raises=always,
+    accepts=_accepts,
 )

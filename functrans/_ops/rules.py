@@ -4,18 +4,26 @@ That code runs on operands stripped of their derivatives, as ordinary ops under 
 transform. ``ruled(*outputs, *operands, rule=...)`` is then the identity on its outputs.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from functrans._core.dispatch import Op
+from functrans._core.dispatch import Level, Op, Params, Tensor, active_levels
 from functrans._core.errors import UnsupportedError
-from functrans._core.spec import Value, filled, spec_of
+from functrans._core.spec import (
+    Flags,
+    Seeds,
+    Value,
+    Values,
+    filled,
+    is_inexact,
+    spec_of,
+)
+from functrans._ops.pointwise import select
 from functrans._ops.shapes import with_batch
 
-Values: TypeAlias = Sequence[Value]
-Pullback: TypeAlias = Callable[[Values], Values]
+Pullback: TypeAlias = Callable[[Values], Seeds]
 
 
 class Rule(Protocol):
@@ -23,15 +31,16 @@ class Rule(Protocol):
 
     name: str
     count: int  # of outputs
+    bends: bool  # whether its pullback may be other than linear, as one that clips is
 
-    def push(self, outputs: Values, operands: Values, tangents: Values) -> Values: ...
+    def push(self, outputs: Values, operands: Values, tangents: Values) -> Seeds: ...
 
     def linearize(self, outputs: Values, operands: Values) -> Pullback: ...
 
-    def batched(self, size: int, flags: Sequence[bool]) -> "Rule": ...
+    def batched(self, size: int, flags: Flags) -> "Rule": ...
 
 
-def _or_zeros(seeds: Values, likes: Values) -> list[Value]:
+def _or_zeros(seeds: Seeds, likes: Values) -> list[Value]:
     pairs = zip(seeds, likes, strict=True)
     return [filled(x.shape, x.dtype) if seed is None else seed for seed, x in pairs]
 
@@ -45,27 +54,27 @@ def _refuse_other_dependence(rule: Rule, depends: Sequence[bool]) -> None:
         )
 
 
-def _jvp(tangents: Values, out: Values, *values: Value, rule: Rule) -> Values:
+def _jvp(tangents: Seeds, out: Values, *values: Value, rule: Rule) -> Seeds:
     _refuse_other_dependence(rule, [tangent is not None for tangent in tangents])
     operands = values[rule.count :]
     return rule.push(out, operands, _or_zeros(tangents[rule.count :], operands))
 
 
-def _prepare(wanted: Sequence[bool], out: Values, *values: Value, rule: Rule) -> dict[str, Any]:
+def _prepare(wanted: Flags, out: Values, *values: Value, rule: Rule) -> dict[str, Any]:
     _refuse_other_dependence(rule, wanted)
     return {"pullback": rule.linearize(out, values[rule.count :])}
 
 
 def _vjp(
-    cotangents: Values, wanted: Any, out: Values, *values: Value, pullback: Pullback
-) -> Values:
+    cotangents: Seeds, wanted: Flags, out: Values, *values: Value, pullback: Pullback
+) -> Seeds:
     return [*[None] * len(out), *pullback(_or_zeros(cotangents, out))]
 
 
-def _batch(size: int, batched: Sequence[bool], *values: Value, rule: Rule) -> Values:
+def _batch(size: int, batched: Flags, *values: Value, rule: Rule) -> Values:
     count = rule.count
     outputs = [with_batch(x, flag, size) for x, flag in zip(values[:count], batched, strict=False)]
-    return ruled(*outputs, *values[count:], rule=rule.batched(size, batched[count:]))  # type: ignore[no-any-return]
+    return ruled.each(*outputs, *values[count:], rule=rule.batched(size, batched[count:]))
 
 
 ruled: Op = Op(
@@ -77,4 +86,30 @@ ruled: Op = Op(
     vjp=_vjp,
     prepare=_prepare,
     multiple=True,
+    bends=lambda rule: rule.bends,
 )
+
+
+def _wrappers(value: Value) -> Iterator[Level]:
+    while isinstance(value, Tensor):
+        yield value.level
+        value = value.value
+
+
+def as_in_a_loop(op: Op, operands: Values, params: Params) -> Values:
+    """Apply an op that may hold a user's pullback. Any such op has ``multiple`` results.
+
+    Under ``vmap``, an op on shared operands runs once, and reverse mode gives it the sum of the
+    examples' cotangents. A pullback that clips must get each example's instead, as in a loop. So
+    one operand is made a batch, if a derivative outside that ``vmap`` may come to ask.
+    """
+    if op.bends is None or not op.bends(**params) or not any(map(is_inexact, operands)):
+        return op.each(*operands, **params)
+    operands, levels = list(operands), {level for x in operands for level in _wrappers(x)}
+    first = list(map(is_inexact, operands)).index(True)
+    for level in active_levels():
+        if level in levels or (each := level.truth_per_example()) is None:
+            continue
+        if any(outer.number < level.number and outer.expects_reverse_mode() for outer in levels):
+            operands[first] = select(each, operands[first], operands[first])
+    return op.each(*operands, **params)

@@ -9,20 +9,38 @@ from typing import Any
 import numpy as np
 
 from functrans._core.dispatch import OPS, Aliasing, Op
-from functrans._core.spec import Shape, Spec, Value, filled, spec_of
+from functrans._core.sizes import OPEN, for_any_size, sizes_of
+from functrans._core.spec import (
+    Flags,
+    NDArray,
+    Seeds,
+    Shape,
+    Shaped,
+    Spec,
+    Value,
+    filled,
+    spec_of,
+)
+from functrans._ops.conditions import (
+    any_operand,
+    broadcasts,
+    is_permutation,
+    one_dtype,
+)
+from functrans._ops.notation import by_position, of_list
 
 
 def linear(name: str) -> Callable[..., Value]:
     """The JVP of an op that is linear in all of its operands together: the op itself."""
 
-    def jvp(tangents: Sequence[Value], out: Value, *operands: Value, **params: Any) -> Value:
+    def jvp(tangents: Sequence[Value], out: Value, *operands: Value, **params: object) -> Value:
         pairs = zip(tangents, operands, strict=True)
         return OPS[name](*(zeros_like(x) if t is None else t for t, x in pairs), **params)
 
     return jvp
 
 
-def zeros_like(x: Value) -> Value:
+def zeros_like(x: Shaped) -> Value:
     return filled(x.shape, x.dtype)
 
 
@@ -35,7 +53,9 @@ def after_batch(axes: Sequence[int]) -> Shape:
     return tuple(axis + 1 for axis in axes)
 
 
-def _broadcast_kernel(x: Value, shape: Shape) -> Value:
+def _broadcast_kernel(x: NDArray, shape: Shape) -> Value:
+    if OPEN and (sizes := sizes_of(shape)) and sizes.record:
+        return sizes.record("broadcast_to", [x], {"shape": shape})
     return np.broadcast_to(x, shape) if type(x) is np.ndarray else filled(shape, x.dtype, x)
 
 
@@ -46,6 +66,8 @@ copy: Op = Op(
     batch=lambda size, batched, x: copy(x),
     jvp=linear("copy"),
     vjp=lambda cotangent, wanted, out, x: [cotangent],
+    accepts=any_operand,
+    moves_elements=True,
 )
 
 reshape_op: Op = Op(
@@ -56,6 +78,9 @@ reshape_op: Op = Op(
     jvp=linear("reshape"),
     vjp=lambda cotangent, wanted, out, x, shape: [reshape(cotangent, x.shape)],
     aliasing=Aliasing.VIEW_OR_COPY,
+    accepts=lambda x, *, shape: math.prod(shape) == math.prod(x.shape),
+    notation=by_position("reshape"),
+    moves_elements=True,
 )
 
 transpose_op: Op = Op(
@@ -66,6 +91,9 @@ transpose_op: Op = Op(
     jvp=linear("transpose"),
     vjp=lambda cotangent, wanted, out, x, axes: [transpose(cotangent, inverse_permutation(axes))],
     aliasing=Aliasing.VIEW,
+    accepts=lambda x, *, axes: is_permutation(axes, x.ndim),
+    notation=by_position("transpose"),
+    moves_elements=True,
 )
 
 broadcast_op: Op = Op(
@@ -76,9 +104,13 @@ broadcast_op: Op = Op(
     jvp=linear("broadcast_to"),
     vjp=lambda cotangent, wanted, out, x, shape: [cotangent],
     aliasing=Aliasing.VIEW,
+    accepts=lambda x, *, shape: broadcasts(x.shape, shape),
+    notation=by_position("broadcast_to"),
+    moves_elements=True,
 )
 
 
+@for_any_size
 def reshape(x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else reshape_op.apply((x,), {"shape": shape})
 
@@ -88,6 +120,7 @@ def transpose(x: Value, axes: Sequence[int]) -> Value:
     return x if axes == tuple(range(len(axes))) else transpose_op.apply((x,), {"axes": axes})
 
 
+@for_any_size
 def broadcast(x: Value, shape: Shape) -> Value:
     return x if x.shape == shape else broadcast_op(x, shape=shape)
 
@@ -117,7 +150,7 @@ def pad_example(x: Value, ndim: int) -> Value:
     return reshape(x, x.shape[:1] + (1,) * missing + x.shape[1:]) if missing else x
 
 
-def align_examples(batched: Sequence[bool], operands: Sequence[Value]) -> list[Value]:
+def align_examples(batched: Flags, operands: Sequence[Value]) -> list[Value]:
     """Operands that broadcast against each other as their examples would."""
     ranks = [len(x.shape) - batched[position] for position, x in enumerate(operands)]
     aligned, ndim = list(operands), max(ranks)
@@ -137,14 +170,14 @@ def along(axis: int, index: int | slice) -> tuple[int | slice, ...]:
 
 
 def _join_batch(name: str) -> Callable[..., Value]:
-    def batch(size: int, batched: Sequence[bool], *parts: Value, axis: int) -> Value:
+    def batch(size: int, batched: Flags, *parts: Value, axis: int) -> Value:
         pairs = zip(parts, batched, strict=True)
         return OPS[name](*(with_batch(x, has, size) for x, has in pairs), axis=axis + 1)
 
     return batch
 
 
-def _pieces(x: Value, wanted: Sequence[bool], axis: int, indices: Any) -> list[Value]:
+def _pieces(x: Value, wanted: Flags, axis: int, indices: Any) -> Seeds:
     cut, before = OPS["slice"].apply, (slice(None),) * axis
     return [cut((x,), {"key": (*before, i)}) if wanted[n] else None for n, i in enumerate(indices)]
 
@@ -156,10 +189,20 @@ def _concatenate_infer(*parts: Value, axis: int) -> Spec:
 
 
 def _concatenate_vjp(
-    cotangent: Value, wanted: Sequence[bool], out: Value, *parts: Value, axis: int
-) -> list[Value]:
+    cotangent: Value, wanted: Flags, out: Value, *parts: Value, axis: int
+) -> Seeds:
     ends = itertools.accumulate((part.shape[axis] for part in parts), initial=0)
     return _pieces(cotangent, wanted, axis, itertools.starmap(slice, itertools.pairwise(ends)))
+
+
+def _can_concatenate(*parts: Value, axis: int) -> bool:
+    others = {(x.ndim, x.shape[:axis], x.shape[axis + 1 :]) for x in parts}
+    return len(others) == 1 and one_dtype(*parts) and 0 <= axis < parts[0].ndim
+
+
+def _stack_kernel(*parts: NDArray, axis: int) -> NDArray:
+    """``np.array`` is much the faster, but it would nest arrays of objects that have no axes."""
+    return np.stack(parts, axis) if axis or parts[0].dtype.hasobject else np.array(parts)
 
 
 concatenate: Op = Op(
@@ -169,11 +212,14 @@ concatenate: Op = Op(
     batch=_join_batch("concatenate"),
     jvp=linear("concatenate"),
     vjp=_concatenate_vjp,
+    accepts=_can_concatenate,
+    notation=of_list("concatenate"),
+    moves_elements=True,
 )
 
 stack: Op = Op(
     "stack",
-    lambda *parts, axis: np.stack(parts, axis) if axis else np.array(parts),
+    _stack_kernel,
     lambda *parts, axis: Spec(
         (*parts[0].shape[:axis], len(parts), *parts[0].shape[axis:]), parts[0].dtype
     ),
@@ -182,4 +228,7 @@ stack: Op = Op(
     vjp=lambda cotangent, wanted, out, *parts, axis: _pieces(
         cotangent, wanted, axis, range(len(parts))
     ),
+    accepts=lambda *parts, axis: len(set(map(spec_of, parts))) == 1 and 0 <= axis <= parts[0].ndim,
+    notation=of_list("stack"),
+    moves_elements=True,
 )

@@ -1,6 +1,6 @@
-"""``plain_numpy``: reaches the calls that NumPy's protocols never see, and patches nothing global.
+"""Reaches what NumPy's protocols never see, and patches nothing global.
 
-``rewrite`` recompiles a user's function so that its calls, operators, subscripts and attributes
-pass through a ``Router``, which sends NumPy, SciPy and ``math`` to our versions and follows
-everything else into more of the user's code.
+``rewrite`` turns a function's syntax into calls of ``hooks``, and ``recompiled`` compiles that.
+The hooks send NumPy, SciPy and ``math`` to our versions, follow calls into more Python code, and
+tell the journal of each write. The rooms above put their versions of functions in ``table``.
 """

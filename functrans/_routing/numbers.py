@@ -8,26 +8,33 @@ import cmath
 import functools
 import math
 import operator
-from collections.abc import Callable
-from typing import Any
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, cast
 
 import numpy as np
 
-from functrans._array.array import Array
+from functrans._array.array import Array, detached
 from functrans._array.kinds import WEAK
 from functrans._array.operands import has_array, is_constant, require, value_of
 from functrans._array.registry import call
+from functrans._core.sizes import OPEN, as_number, sizes_of
 from functrans._ops.pointwise import make_complex
-from functrans._transforms.derivatives import stop_gradient
+from functrans._routing import rounding
 
 NUMBER_FUNCTIONS: dict[Any, Callable[..., Any]] = {}
+_KEEP_INTEGERS = (int, round, math.trunc, math.floor, math.ceil)
 
 
-def _for_traced(*functions: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+def _for_traced(*functions: object) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """Register what a function does with traced arguments. Any others it handles itself."""
 
     def register(traced: Callable[..., Any]) -> Callable[..., Any]:
         def either(function: Any, *args: Any, **kwargs: Any) -> Any:
+            if OPEN and sizes_of(args):
+                if function in _KEEP_INTEGERS and len(args) == 1:
+                    return args[0]
+                args = tuple(map(as_number, args))
             return (function if is_constant(args) else traced)(*args, **kwargs)
 
         NUMBER_FUNCTIONS.update({f: functools.partial(either, f) for f in functions})
@@ -36,7 +43,7 @@ def _for_traced(*functions: Any) -> Callable[[Callable[..., Any]], Callable[...,
     return register
 
 
-def _scalar(x: Any, python_type: type) -> Any:
+def _scalar(x: object, python_type: type) -> Any:
     """A NumPy scalar with the precision of a Python type."""
     if type(x) is not Array:
         return np.dtype(python_type).type(python_type(x))
@@ -48,7 +55,7 @@ def _scalar(x: Any, python_type: type) -> Any:
 
 
 @_for_traced(float)
-def _float(x: Any) -> Any:
+def _float(x: object) -> Any:
     return _scalar(x, float).item()
 
 
@@ -59,10 +66,10 @@ def _complex(real: Any, imag: Any = 0.0) -> Any:
     return Array(make_complex(value_of(_float(real)), value_of(_float(imag))), None, WEAK)
 
 
-def _whole(rounding: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def _whole(to_whole: Callable[[Any], Any]) -> Callable[[Any], Any]:
     def to_integer(x: Any) -> Any:
         if x.dtype.kind == "f":
-            x = rounding(x)
+            x = to_whole(x)
             require(x == x, ValueError, "cannot convert float NaN to integer")
             require(abs(_scalar(x, float)) < 2.0**63, OverflowError, "a traced integer has 64 bits")
         return _scalar(x, int).item()
@@ -121,7 +128,7 @@ def _predicate(ufunc: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _special(name: str) -> Callable[..., Any]:
-    def function(x: Any) -> Any:
+    def function(x: object) -> Any:
         from scipy import special
 
         return getattr(special, name)(x)
@@ -202,7 +209,7 @@ _for_traced(cmath.log)(_logarithm(complex))
 
 
 @_for_traced(math.hypot)
-def _hypot(*coordinates: Any) -> Any:
+def _hypot(*coordinates: object) -> Any:
     first, *rest = (_scalar(x, float) for x in coordinates)
     return functools.reduce(np.hypot, rest, first if rest else abs(first)).item()
 
@@ -213,7 +220,7 @@ def _dist(p: Any, q: Any) -> Any:
 
 
 @_for_traced(math.isclose)
-def _isclose(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
+def _isclose(a: object, b: object, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> Any:
     if is_constant((rel_tol, abs_tol)):
         math.isclose(0, 0, rel_tol=rel_tol, abs_tol=abs_tol)  # which refuses negative tolerances
     a, b = _scalar(a, float), _scalar(b, float)
@@ -231,21 +238,83 @@ def _fsum(terms: Any) -> Any:
         previous, total = total, total + term
         kept = total - previous
         lost = lost + ((previous - (total - kept)) + (term - kept))
-    return (total + np.where(np.isfinite(lost), stop_gradient(lost), 0.0)).item()
+    return (total + np.where(np.isfinite(lost), detached(lost), 0.0)).item()
 
 
-def _extreme(builtin: Callable[..., Any], beats: Callable[[Any, Any], Any]) -> Callable[..., Any]:
+def _sumprod(p: Iterable[object], q: Iterable[object], /) -> object:
+    p, q = list(p), list(q)
+    original = getattr(math, "sumprod")  # noqa: B009  # which Python 3.11 lacks
+    return rounding.sum_of_products(p, q) if has_array([p, q]) else original(p, q)
+
+
+def _fma(x: float, y: float, z: float, /) -> float:
+    return rounding.fused_multiply_add(*(_scalar(number, float) for number in (x, y, z)))
+
+
+def _is_normal(x: np.float64) -> np.bool_:
+    return (abs(x) >= sys.float_info.min) & (abs(x) <= sys.float_info.max)
+
+
+def _is_subnormal(x: np.float64) -> np.bool_:
+    return (abs(x) > 0) & (abs(x) < sys.float_info.min)
+
+
+@_for_traced(math.ulp)
+def _ulp(x: float, /) -> float:
+    size = abs(detached(_scalar(x, float)))
+    gap = np.ldexp(1.0, np.maximum(np.frexp(size)[1] - 53, -1074))
+    gap = np.where(np.isfinite(size), np.where(size == 0, math.ulp(0), gap), size)
+    return cast(float, gap.item())
+
+
+@_for_traced(math.nextafter)
+def _nextafter(x: float, y: float, /, **options: int | None) -> float:
+    math.nextafter(0, 0, **options)  # which refuses steps that are negative, or before Python 3.12
+    steps, x, y = options.get("steps"), _scalar(x, float), _scalar(y, float)
+    with np.errstate(all="ignore"):
+        for _ in range(1 if steps is None else steps):
+            x = np.nextafter(x, y)
+    return cast(float, _scalar(x, float).item())
+
+
+# What later versions of Python added to `math`.
+_ADDITIONS: dict[str, Callable[..., object]] = {
+    "fma": _fma,
+    "fmax": _total(np.fmax),
+    "fmin": _total(np.fmin),
+    "isnormal": _total(_is_normal),
+    "issubnormal": _total(_is_subnormal),
+    "signbit": _total(np.signbit),
+}
+for _name in _ADDITIONS.keys() & dir(math):
+    _for_traced(getattr(math, _name))(_ADDITIONS[_name])
+if hasattr(math, "sumprod"):
+    NUMBER_FUNCTIONS[math.sumprod] = _sumprod
+
+
+def _is_exact_as_float(whole: Any) -> bool:
+    return bool(np.abs(np.multiply(whole, 1.0)) < 2.0**53)
+
+
+def _extreme(
+    builtin: Callable[..., object], beats: Callable[[Any, Any], Any]
+) -> Callable[..., Any]:
     """``max`` or ``min``, which select among traced scalars instead of branching."""
 
     def choose(best: Any, other: Any) -> Any:
         wins = beats(other, best)
         if type(wins) is not Array or wins.shape:
             return other if wins else best
+        if sizes_of((best, other)) and Array not in (type(best), type(other)):  # types must stay
+            return other if wins else best
+        whole = [x for x in (best, other) if issubclass(x.__class__, int | np.integer)]
+        if len(whole) == 1 and not _is_exact_as_float(whole[0]):
+            return other if wins else best
         chosen = np.where(wins, other, best)[()]
         are_python = all(x.__class__ in (int, float) for x in (best, other))
         return chosen.item() if are_python else chosen
 
-    def extreme(*args: Any, **options: Any) -> Any:
+    def extreme(*args: Any, **options: object) -> Any:
         if options or not args:
             return builtin(*args, **options)
         items = list(args if len(args) > 1 else args[0])
@@ -259,7 +328,7 @@ NUMBER_FUNCTIONS[builtins.max] = _extreme(max, operator.gt)
 NUMBER_FUNCTIONS[builtins.min] = _extreme(min, operator.lt)
 
 
-def _as_numpy_scalar(scalar_type: Any, x: Any) -> Any:
+def _as_numpy_scalar(scalar_type: object, x: object) -> Any:
     return call(np.array, (x, scalar_type), {})[()]
 
 

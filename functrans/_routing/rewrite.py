@@ -1,240 +1,425 @@
-"""Recompiles a function's source so that what it does passes through a router.
+"""Rewrites a function's syntax so that what it does passes through the hooks, here called ``R``.
 
-A whole file is compiled at once, so that closures, name mangling, file names and line numbers come
-out as they were. The router is a constant of the new code, so no namespace gains a name.
+    y[i] = self.k * np.sin(x)
+
+becomes
+
+    R.set_item(R.operand(R.owner(self, "k").k) * R.operand(R.call(np.sin, x)()), y, i)
+
+Most hooks only choose an object, and leave the operation to the user's own frame. So tracebacks,
+warnings, debuggers and functions such as ``locals`` find what they expect. The hooks are a constant
+of the new code, so no namespace gains a name.
 """
 
-import __future__
-
 import ast
-import dis
-import functools
-import linecache
-import warnings
-import weakref
-from collections.abc import Iterator
-from types import CodeType, FunctionType
-from typing import Any
+import copy
+import itertools
+from collections.abc import Callable, Collection
+from typing import TypeVar, cast
 
-_ROUTER = "<functrans router>"  # a placeholder among the constants
-_ROUTED, _NO_SOURCE = "routed already", "without source"
+from functrans._routing.formulas import ORDERINGS, Tests, hook, is_among
+from functrans._routing.syntax import (
+    is_imported,
+    is_small_call,
+    is_text,
+    may_write,
+    messages_of,
+    own_nodes,
+    pattern_of,
+)
+
+Node = TypeVar("Node", bound=ast.AST)
+
+CELLS = "<cells>"  # the parameter by which our own lambdas are known
 OPERATORS = {
     ast.Add: "add", ast.Sub: "sub", ast.Mult: "mul", ast.Div: "truediv", ast.FloorDiv: "floordiv",
     ast.Mod: "mod", ast.Pow: "pow", ast.MatMult: "matmul", ast.BitAnd: "and", ast.BitOr: "or",
-    ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift", ast.USub: "neg",
-    ast.UAdd: "pos", ast.Invert: "invert",
+    ast.BitXor: "xor", ast.LShift: "lshift", ast.RShift: "rshift",
 }  # fmt: skip
-_COMPARISONS = {ast.Eq: "eq", ast.Lt: "lt", ast.LtE: "le", ast.Gt: "gt", ast.GtE: "ge"}
-# These differ with how much of a file was compiled together, which is less in a notebook.
-_INCIDENTAL = frozenset({"PUSH_NULL", "PRECALL", "EXTENDED_ARG", "NOP", "SWAP"})
+_LEFT_ALONE = ("annotation", "returns", "type_params", "pattern")  # text, or no expressions
+# These may give an array that was there before, and so may have an overlay.
+_MAY_BE_KEPT = (ast.Name, ast.Attribute, ast.Call, ast.Subscript, ast.NamedExpr, ast.IfExp)
 
 
-def _ask(method: str, place: ast.AST, *arguments: ast.expr) -> ast.expr:
-    function = ast.Attribute(ast.Constant(_ROUTER), method, ast.Load())
-    return ast.copy_location(ast.Call(function, list(arguments), []), place)
+def at(place: ast.AST, node: Node) -> Node:
+    return ast.copy_location(node, place)
 
 
-def _fresh(node: ast.expr) -> ast.expr:
-    return _ask("fresh", node, node, ast.List([], ast.Load()))
+def _ask(name: str, place: ast.AST, *arguments: ast.expr | str | int) -> ast.expr:
+    given = [x if isinstance(x, ast.expr) else ast.Constant(x) for x in arguments]
+    return at(place, ast.Call(hook(name), given, []))
 
 
-class _Rewriter(ast.NodeTransformer):
-    def visit_Call(self, node: ast.Call) -> ast.expr:
-        self.generic_visit(node)
-        node.func = _ask("callee", node.func, node.func)  # the call stays in the user's frame
-        return _fresh(node)
+def _pattern(target: ast.expr) -> ast.expr:
+    return ast.Constant(pattern_of(target))  # type: ignore[arg-type]  # a tuple is allowed too
 
-    def visit_BinOp(self, node: ast.BinOp) -> ast.expr:
-        self.generic_visit(node)
-        return _ask("binary", node, ast.Constant(OPERATORS[type(node.op)]), node.left, node.right)
 
-    def visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
-        self.generic_visit(node)
-        if isinstance(node.op, ast.Not) or isinstance(node.operand, ast.Constant):
-            return node
-        return _ask("unary", node, ast.Constant(OPERATORS[type(node.op)]), node.operand)
+def _load(name: str, place: ast.AST) -> ast.expr:
+    return at(place, ast.Name(name, ast.Load()))
 
-    def visit_Compare(self, node: ast.Compare) -> ast.expr:
-        self.generic_visit(node)
-        if len(node.ops) == 1 and (name := _COMPARISONS.get(type(node.ops[0]))):
-            return _ask("binary", node, ast.Constant(name), node.left, *node.comparators)
-        if len(node.ops) == 1 and isinstance(node.ops[0], ast.Is | ast.IsNot):
-            negated = ast.Constant(isinstance(node.ops[0], ast.IsNot))
-            return _ask("identical", node, node.left, *node.comparators, negated)
-        return _fresh(node)
 
-    def visit_Subscript(self, node: ast.Subscript) -> ast.expr:
-        self.generic_visit(node)
-        node.value = _ask("container", node.value, node.value)
-        return _fresh(node) if isinstance(node.ctx, ast.Load) else node
+def _is_preamble(node: ast.stmt) -> bool:
+    is_text = isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return is_text or isinstance(node, ast.Global | ast.Nonlocal)
 
-    def visit_Attribute(self, node: ast.Attribute) -> ast.expr:
-        self.generic_visit(node)
-        node.value = _ask("owner", node.value, node.value)
+
+class Rewriter:
+    """It builds new nodes, so that a file's tree can serve for each of its functions."""
+
+    def __init__(self, imported: Collection[str], filename: str) -> None:
+        self._imported, self._filename = imported, filename
+        self._class = ""
+        self._in_formula = False
+        self._messages: frozenset[str] = frozenset()
+
+    def visit(self, node: Node) -> Node:
+        return cast(Node, getattr(self, f"_visit_{type(node).__name__}", self._children)(node))
+
+    def _children(self, node: Node) -> Node:
+        node = copy.copy(node)
+        for field, value in ast.iter_fields(node):
+            if field in _LEFT_ALONE:
+                continue
+            if isinstance(value, ast.AST):
+                setattr(node, field, self.visit(value))
+            elif isinstance(value, list):
+                setattr(
+                    node, field, [self.visit(x) if isinstance(x, ast.AST) else x for x in value]
+                )
         return node
 
-    def visit_AugAssign(self, node: ast.AugAssign) -> ast.stmt:
-        self.generic_visit(node)
-        if not isinstance(node.target, ast.Name):
-            node.target.value = _ask("updated", node.target, node.target.value)
-            return node
-        name = ast.Constant(OPERATORS[type(node.op)])
-        old = ast.copy_location(ast.Name(node.target.id, ast.Load()), node.target)
-        new = _ask("augmented", node, name, old, node.value)
-        return ast.copy_location(ast.Assign([node.target], new), node)
+    def _mangled(self, name: str) -> str:
+        is_private = self._class and name.startswith("__") and not name.endswith("__")
+        return f"_{self._class}{name}" if is_private else name
 
-    def visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
-        self.generic_visit(node)
-        node.iter = _ask("iterable", node.iter, node.iter)
+    # Operators
+
+    def _operand(self, node: ast.expr, name: str = "operand") -> ast.expr:
+        if isinstance(node, ast.Constant):
+            return node
+        routed = _ask(name, node, self.visit(node))
+        if isinstance(node, ast.Name) and not self._in_formula:
+            return at(node, ast.IfExp(is_among("NUMBERS", node), node, routed))
+        return routed
+
+    def _hooked_names(self) -> frozenset[str]:
+        """The variables that must not be read as they are."""
+        return self._messages
+
+    def _either(
+        self,
+        node: Node,
+        quick: Node,
+        routed: Callable[[], Node],
+        *formulas: ast.expr,
+        updated: ast.expr | None = None,
+    ) -> Node:
+        """``quick`` wherever the formulas need no hook, and otherwise the routed form."""
+        test = (
+            None if self._in_formula else Tests(self._hooked_names()).of(*formulas, updated=updated)
+        )
+        if test is None:
+            return routed()
+        self._in_formula = True
+        slow = routed()
+        self._in_formula = False
+        if isinstance(quick, ast.expr) and isinstance(slow, ast.expr):
+            return cast(Node, at(node, ast.IfExp(test, quick, slow)))
+        return cast(Node, at(node, ast.If(test, [cast(ast.stmt, quick)], [cast(ast.stmt, slow)])))
+
+    def _formula(self, node: ast.BinOp | ast.UnaryOp | ast.Compare) -> ast.expr:
+        as_written: ast.expr = node
+        return self._either(as_written, node, lambda: self._operation(node), node)
+
+    _visit_BinOp = _formula
+
+    def _visit_UnaryOp(self, node: ast.UnaryOp) -> ast.expr:
+        return self._formula(node)
+
+    def _visit_Compare(self, node: ast.Compare) -> ast.expr:
+        return self._formula(node)
+
+    def _operation(self, node: ast.BinOp | ast.UnaryOp | ast.Compare) -> ast.expr:
+        match node:
+            case ast.BinOp(op=ast.Mod()):
+                return _ask("modulo", node, self.visit(node.left), self.visit(node.right))
+            case ast.BinOp():
+                return self._binary(node)
+            case ast.UnaryOp(op=ast.Not()):
+                return at(node, ast.UnaryOp(node.op, self._test(node.operand)))
+            case ast.UnaryOp():
+                return at(node, ast.UnaryOp(node.op, self._operand(node.operand)))
+        return self._comparison(node)
+
+    def _binary(self, node: ast.BinOp) -> ast.expr:
+        left, right = node.left, node.right
+        if not (isinstance(left, _MAY_BE_KEPT) and may_write(right, self._imported)):
+            return at(node, ast.BinOp(self._operand(left), node.op, self._operand(right)))
+        # The call may give the left side an overlay, so that is looked at afterwards.
+        sides = self.visit(left), self.visit(right)
+        late = at(node, ast.Call(_ask("operation", node, OPERATORS[type(node.op)], *sides), [], []))
+        if not (isinstance(sides[0], ast.Name) and is_small_call(right)):
+            return late
+        quick = at(node, ast.BinOp(left, node.op, self._operand(right)))
+        return at(node, ast.IfExp(is_among("NUMBERS", left), quick, late))
+
+    def _comparison(self, node: ast.Compare) -> ast.expr:
+        sides = [node.left, *node.comparators]
+        if all(isinstance(op, ORDERINGS) for op in node.ops):
+            left, *others = map(self._operand, sides[:-1])
+            others.append(self._operand(sides[-1], "right_operand"))
+            return at(node, ast.Compare(left, node.ops, others))
+        if len(sides) == 2 and isinstance(node.ops[0], ast.In | ast.NotIn):
+            left, right = map(self._operand, sides, ("tested", "searched"))
+            return at(node, ast.Compare(left, node.ops, [right]))
+        if len(sides) == 2 and not any(getattr(side, "value", 0) is None for side in sides):
+            negated = isinstance(node.ops[0], ast.IsNot)
+            return _ask("identical", node, *map(self.visit, sides), negated)
+        return self._children(node)
+
+    def _test(self, node: ast.expr, name: str = "truth") -> ast.expr:
+        """An expression whose truth is about to be asked."""
+        if isinstance(node, _MAY_BE_KEPT):
+            return self._operand(node, name)
+        if isinstance(node, ast.BoolOp):
+            return at(node, ast.BoolOp(node.op, [self._test(x, name) for x in node.values]))
+        return self.visit(node)
+
+    def _visit_BoolOp(self, node: ast.BoolOp) -> ast.expr:
+        values = [*(self._test(x, "tested") for x in node.values[:-1]), self.visit(node.values[-1])]
+        return at(node, ast.BoolOp(node.op, values))
+
+    def _visit_If(self, node: ast.If | ast.While | ast.IfExp | ast.Assert) -> ast.AST:
+        rest = copy.copy(node)
+        rest.test = ast.Constant(None)
+        rest = self._children(rest)
+        rest.test = self._test(node.test)
+        return rest
+
+    _visit_While = _visit_Assert = _visit_If
+
+    def _visit_IfExp(self, node: ast.IfExp) -> ast.AST:
+        return self._visit_If(node)
+
+    # Calls and text
+
+    def _visit_Call(self, node: ast.Call) -> ast.expr:
+        as_written: ast.expr = node
+        return self._either(as_written, node, lambda: self._call(node), node)
+
+    def _call(self, node: ast.Call) -> ast.expr:
+        routed = self._children(node)
+        if is_imported(node.func, self._imported):
+            # A library's function may look at its caller, to warn or to log. This form is slower,
+            # but puts no frame of ours in between.
+            prepared = ast.Call(hook("call"), [routed.func, *routed.args], routed.keywords)
+            return at(node, ast.Call(at(node, prepared), [], []))
+        routed.func = _ask("callee", node.func, routed.func)
+        return routed
+
+    def _visit_Expr(self, node: ast.Expr) -> ast.stmt:
+        call = node.value
+        if not isinstance(call, ast.Call) or not any(map(self._is_text, call.args)):
+            return self._children(node)
+        # If it prints or logs, a trace need not know the values in the text.
+        args = [self._text(x) for x in call.args]
+        keywords = list(map(self.visit, call.keywords))
+        prepared = ast.Call(hook("call_with_text"), [self.visit(call.func), *args], keywords)
+        return at(node, ast.Expr(at(call, ast.Call(at(call, prepared), [], []))))
+
+    def _is_text(self, node: ast.expr) -> bool:
+        return node.id in self._messages if isinstance(node, ast.Name) else is_text(node)
+
+    def _visit_Name(self, node: ast.Name) -> ast.expr:
+        is_message = node.id in self._messages and isinstance(node.ctx, ast.Load)
+        return _ask("finished", node, node) if is_message else node
+
+    def _text(self, node: ast.expr) -> ast.expr:
+        """An expression that may give ``Text`` in place of a string."""
+        if not (self._is_text(node) or isinstance(node, ast.FormattedValue)):
+            return self.visit(node)
+        match node:
+            case ast.Call(func=ast.Name() as function, args=[value]):
+                return _ask("call_later", node, function, self.visit(value))
+            case ast.BinOp(left=left, op=ast.Add(), right=right):
+                return _ask("added_later", node, self._text(left), self._text(right))
+            case ast.JoinedStr(values=values):
+                return _ask("joined_later", node, *map(self._text, values))
+            case ast.FormattedValue():
+                return _ask("field_later", node, *self._field(node))
+            case ast.BinOp(left=left, right=right):
+                return _ask("modulo_later", node, left, self.visit(right))
+            case ast.Call(func=ast.Attribute(value=template)):
+                call = self._children(node)
+                return at(
+                    node, ast.Call(hook("format_later"), [template, *call.args], call.keywords)
+                )
         return node
 
-    visit_comprehension = visit_For
+    def _field(self, node: ast.FormattedValue) -> list[ast.expr]:
+        specification = self.visit(node.format_spec) if node.format_spec else ast.Constant("")
+        return [self.visit(node.value), ast.Constant(node.conversion), specification]
 
-    def visit_Starred(self, node: ast.Starred) -> ast.expr:
-        self.generic_visit(node)
+    def _visit_FormattedValue(self, node: ast.FormattedValue) -> ast.expr:
+        text = _ask("field", node, *self._field(node))
+        if isinstance(node.value, ast.Name) and not node.format_spec:
+            text = at(node, ast.IfExp(is_among("ATOMS", node.value), ast.JoinedStr([node]), text))
+        return at(node, ast.FormattedValue(text, -1, None))
+
+    # Attributes and items
+
+    def _visit_Attribute(self, node: ast.Attribute) -> ast.expr:
+        value, name = self.visit(node.value), self._mangled(node.attr)
+        if not isinstance(node.ctx, ast.Load):
+            value = _ask("assigned", node.value, value, name)
+        elif isinstance(value, ast.Name):
+            is_plain = is_among("PLAIN_OWNERS", value)
+            value = at(value, ast.IfExp(is_plain, value, _ask("owner", value, value, name)))
+        elif not isinstance(value, ast.Constant):
+            value = _ask("owner", node.value, value, name)
+        return at(node, ast.Attribute(value, node.attr, node.ctx))
+
+    def _visit_Subscript(self, node: ast.Subscript) -> ast.expr:
+        value, key = self.visit(node.value), self.visit(node.slice)
         if isinstance(node.ctx, ast.Load):
-            node.value = _ask("iterable", node.value, node.value)
+            return _ask("get_item", node, value, key)
+        return at(node, ast.Subscript(_ask("Items", node.value, value), key, node.ctx))
+
+    def _visit_Assign(self, node: ast.Assign) -> ast.stmt:
+        target = node.targets[0]
+        if len(node.targets) == 1 and isinstance(target, ast.Subscript):
+            return self._set_item(node, target)
+        if isinstance(target, ast.Name) and target.id in self._messages:
+            return at(node, ast.Assign(node.targets, self._text(node.value)))
+        routed = self._children(node)
+        if not any(map(pattern_of, node.targets)):
+            return routed
+        if len(node.targets) > 1:  # `a = b, c = x` means `a, (b, c) = x, x`
+            routed.value = _ask("repeated", node.value, routed.value, len(node.targets))
+            routed.targets = [at(node, ast.Tuple(routed.targets, ast.Store()))]
+        target = routed.targets[0]
+        if any(isinstance(x, ast.Tuple | ast.List) for x in getattr(target, "elts", ())):
+            routed.value = _ask("unpacked", node.value, routed.value, _pattern(target))
+        elif not isinstance(node.value, ast.Tuple):
+            routed.value = _ask("iterable", node.value, routed.value)
+        return routed
+
+    def _set_item(self, node: ast.Assign, target: ast.Subscript) -> ast.stmt:
+        def routed() -> ast.stmt:
+            parts = map(self.visit, (node.value, target.value, target.slice))  # in Python's order
+            return at(node, ast.Expr(_ask("set_item", target, *parts)))
+
+        quick: ast.stmt = at(node, ast.Assign([self._noted(target)], node.value))
+        return self._either(quick, quick, routed, node.value, target)
+
+    def _noted(
+        self, target: ast.Attribute | ast.Subscript | ast.Name
+    ) -> ast.Attribute | ast.Subscript | ast.Name:
+        """A target in a formula, whose place the journal is told of."""
+        if isinstance(target, ast.Name):
+            return target
+        noted = copy.copy(target)
+        if isinstance(target, ast.Attribute):
+            noted.value = _ask("assigned", target, target.value, self._mangled(target.attr))
+        else:
+            noted.value = _ask("stored", target, target.value)
+        return noted
+
+    def _visit_AugAssign(self, node: ast.AugAssign) -> ast.stmt:
+        old = copy.copy(node.target)
+        old.ctx = ast.Load()
+        quick: ast.stmt = at(node, ast.AugAssign(self._noted(node.target), node.op, node.value))
+        return self._either(quick, quick, lambda: self._update(node), old, node.value, updated=old)
+
+    def _update(self, node: ast.AugAssign) -> ast.stmt:
+        target, operator, value = node.target, OPERATORS[type(node.op)], self.visit(node.value)
+        if isinstance(target, ast.Attribute):
+            read = _ask(
+                "read_attribute", target, self.visit(target.value), self._mangled(target.attr)
+            )
+            return at(node, ast.Expr(_ask("update_attribute", node, read, operator, value)))
+        if isinstance(target, ast.Subscript):
+            read = _ask("read_item", target, self.visit(target.value), self.visit(target.slice))
+            return at(node, ast.Expr(_ask("update_item", node, read, operator, value)))
+        updated = _ask("augmented", node, operator, self.visit(_load(target.id, target)), value)
+        return at(node, ast.Assign([target], updated))
+
+    # Statements
+
+    def _visit_For(self, node: ast.For | ast.comprehension) -> ast.AST:
+        routed = self._children(node)
+        routed.iter = _ask("iterable", node.iter, routed.iter)
+        if pattern_of(node.target) and not getattr(node, "is_async", False):
+            routed.iter = _ask("each_unpacked", node.iter, routed.iter, _pattern(node.target))
+        return routed
+
+    def _visit_comprehension(self, node: ast.comprehension) -> ast.AST:
+        rest = copy.copy(node)
+        rest.ifs = []
+        routed = cast(ast.comprehension, self._visit_For(rest))
+        routed.ifs = list(map(self._test, node.ifs))
+        return routed
+
+    def _visit_Starred(self, node: ast.Starred | ast.YieldFrom) -> ast.expr:
+        routed = self._children(node)
+        if not isinstance(getattr(node, "ctx", None), ast.Store):
+            routed.value = _ask("iterable", node.value, routed.value)
+        return routed
+
+    _visit_YieldFrom = _visit_Starred
+
+    def _visit_withitem(self, node: ast.withitem) -> ast.withitem:
+        routed = self._children(node)
+        routed.context_expr = _ask("manager", node.context_expr, routed.context_expr)
+        return routed
+
+    def _visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
+        routed = self._children(node)
+        routed.type = _ask("catching", node.type or node, *filter(None, [routed.type]))
+        return routed
+
+    def _visit_Match(self, node: ast.Match) -> ast.stmt:
+        routed = self._children(node)
+        routed.subject = _ask("subject", node.subject, routed.subject)
+        return routed
+
+    def _visit_match_case(self, node: ast.match_case) -> ast.AST:
+        guard = node.guard and self._test(node.guard)
+        return ast.match_case(node.pattern, guard, list(map(self.visit, node.body)))
+
+    def _visit_TypeAlias(self, node: ast.stmt) -> ast.stmt:
         return node
 
-    def visit_Assign(self, node: ast.Assign) -> ast.stmt:
-        self.generic_visit(node)
-        if len(node.targets) == 1 and isinstance(node.targets[0], ast.Tuple | ast.List):
-            node.value = _ask("iterable", node.value, node.value)
-        return node
+    def _visit_ClassDef(self, node: ast.ClassDef) -> ast.stmt:
+        outer, self._class = self._class, node.name.lstrip("_")
+        routed = self._children(node)
+        self._class = outer
+        return routed
 
-    def visit_With(self, node: ast.With) -> ast.stmt:
-        self.generic_visit(node)
-        for item in node.items:
-            item.context_expr = _ask("manager", item.context_expr, item.context_expr)
-        return node
+    def _visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.stmt:
+        outer, self._messages = self._messages, frozenset(messages_of(node))
+        head = copy.copy(node)
+        head.body = []
+        routed = self._children(head)
+        routed.body = self._body_of(node)
+        self._messages = outer
+        routed.decorator_list = [_ask("callee", x, x) for x in routed.decorator_list]
+        for declaration in own_nodes(node):
+            if isinstance(declaration, ast.Global | ast.Nonlocal):
+                start = sum(1 for _ in itertools.takewhile(_is_preamble, routed.body))
+                routed.body.insert(start, at(declaration, ast.Expr(self._rebinding(declaration))))
+        return routed
 
-    def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
-        self.generic_visit(node)
-        node.type = _ask("catching", node.type or node, *filter(None, [node.type]))
-        return node
+    _visit_AsyncFunctionDef = _visit_FunctionDef
 
-    def visit_Match(self, node: ast.Match) -> ast.stmt:
-        self.generic_visit(node)
-        node.subject = _ask("subject", node.subject, node.subject)
-        return node
+    def _body_of(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> list[ast.stmt]:
+        return list(map(self.visit, node.body))
 
-    def visit_match_case(self, node: ast.match_case) -> ast.match_case:
-        node.guard = node.guard and self.visit(node.guard)  # a pattern is no expression
-        node.body = [self.visit(statement) for statement in node.body]
-        return node
-
-    def generic_visit(self, node: ast.AST) -> ast.AST:
-        """Annotations may be kept as text, so they are left as they are."""
-        kept = {
-            name: getattr(node, name) for name in ("annotation", "returns") if hasattr(node, name)
-        }
-        vars(node).update(dict.fromkeys(kept))
-        super().generic_visit(node)
-        vars(node).update(kept)
-        return node
-
-
-def _nested_code(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _nested_code(constant)
-
-
-def _behaviour(code: CodeType) -> list[Any]:
-    """What code does, apart from details that vary between compilations of one source."""
-    steps: list[Any] = [code.co_varnames, code.co_freevars]
-    for step in dis.get_instructions(code):
-        if isinstance(step.argval, CodeType):
-            steps.append(_behaviour(step.argval))
-        elif step.opname not in _INCIDENTAL:
-            argument = None if step.opcode in dis.hasjrel else step.argval
-            shown = argument if isinstance(argument, frozenset) else repr(argument)
-            steps.append((step.opname.replace("LOAD_METHOD", "LOAD_ATTR"), shown))
-    return steps
-
-
-@functools.lru_cache(maxsize=256)
-def _compiled(source: str, filename: str, flags: int) -> dict[Any, list[tuple[CodeType, CodeType]]]:
-    """For each name and first line in a source, its functions as written and as rewritten."""
-    with warnings.catch_warnings(action="ignore"):  # the user has seen them on import
-        trees = ast.parse(source), ast.fix_missing_locations(_Rewriter().visit(ast.parse(source)))
-        modules = [compile(tree, filename, "exec", flags, dont_inherit=True) for tree in trees]
-    found: list[dict[Any, list[CodeType]]] = [{}, {}]
-    for functions, module in zip(found, modules, strict=True):
-        for code in _nested_code(module):
-            functions.setdefault((code.co_name, code.co_firstlineno), []).append(code)
-    plain, routed = found
-    return {
-        place: list(zip(codes, routed[place], strict=True))
-        for place, codes in plain.items()
-        if len(codes) == len(routed.get(place, ()))
-    }
-
-
-def _with_router(code: CodeType, router: object) -> CodeType:
-    def replaced(constant: Any) -> Any:
-        if isinstance(constant, CodeType):
-            return _with_router(constant, router)
-        return router if type(constant) is str and constant == _ROUTER else constant
-
-    return code.replace(co_consts=tuple(map(replaced, code.co_consts)))
-
-
-def _has_pytest_asserts(code: CodeType) -> bool:
-    return any("@pytest_ar" in inner.co_names for inner in _nested_code(code))
-
-
-def _rewrite(code: CodeType, module_globals: dict[str, Any], router: object) -> CodeType | None:
-    """The routed form of some code, or None if its source is missing or has since been edited."""
-    flags = code.co_flags & __future__.annotations.compiler_flag | ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
-    linecache.checkcache(code.co_filename)
-    source = "".join(linecache.getlines(code.co_filename, module_globals))
-    try:
-        candidates = _compiled(source, code.co_filename, flags).get(
-            (code.co_name, code.co_firstlineno), []
-        )
-    except SyntaxError:
-        return None
-    wanted = _behaviour(code)
-    for plain, routed in candidates:
-        matches = _behaviour(plain) == wanted or _has_pytest_asserts(code)
-        if matches and routed.co_freevars == code.co_freevars:
-            return _with_router(routed, router)
-    return None
-
-
-class RoutedCode:
-    """The routed form of each piece of code that one router has met."""
-
-    def __init__(self, router: object) -> None:
-        self._router = router
-        # By identity, because code from different files can compare equal.
-        self._forms: dict[int, tuple[weakref.ref[CodeType], CodeType | str]] = {}
-
-    def function(self, function: FunctionType) -> FunctionType:
-        """The function with routed code, sharing its globals and closure cells."""
-        code = function.__code__
-        if id(code) not in self._forms:
-            routed = _rewrite(code, function.__globals__, self._router)
-            for inner in _nested_code(routed or code):  # the functions that it defines
-                self._remember(inner, _ROUTED if routed else _NO_SOURCE)
-            self._remember(code, routed or _NO_SOURCE)
-        form = self._forms[id(code)][1]
-        if isinstance(form, str):
-            return function
-        twin = FunctionType(
-            form, function.__globals__, None, function.__defaults__, function.__closure__
-        )
-        twin.__kwdefaults__ = function.__kwdefaults__
-        return twin
-
-    def is_routed(self, code: CodeType) -> bool:
-        return _ROUTED in self._forms.get(id(code), ())
-
-    def lacks_source(self, code: CodeType) -> bool:
-        return _NO_SOURCE in self._forms.get(id(code), ())
-
-    def _remember(self, code: CodeType, form: CodeType | str) -> None:
-        key, forms = id(code), self._forms
-        forms[key] = weakref.ref(code, lambda _: forms.pop(key, None)), form
+    def _rebinding(self, declaration: ast.Global | ast.Nonlocal) -> ast.expr:
+        """Tell the journal of outer variables that a function may assign, through a closure."""
+        is_global = isinstance(declaration, ast.Global)
+        cells = [] if is_global else [_load(name, declaration) for name in declaration.names]
+        parameters = ast.arguments([], [ast.arg(CELLS)], None, [], [], None, [])
+        closure = ast.Lambda(parameters, ast.Tuple(cells, ast.Load()))
+        names = map(self._mangled, declaration.names) if is_global else ()
+        return _ask("rebinding", declaration, closure, *names)

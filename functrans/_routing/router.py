@@ -1,284 +1,300 @@
-"""Decides what each call, operator, subscript and attribute of routed code really runs."""
+"""Decides what each call in routed code really runs.
+
+``call`` is the whole of the decision. It returns the call ready to be made, so that the user's own
+frame makes it. ``callee`` gives the same result, faster, where the arguments do not matter.
+"""
 
 import contextlib
 import functools
-import itertools
-import operator
-import sys
+import inspect
 import types
-import weakref
-from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from functrans import numpy as traced_numpy
 from functrans._array.array import Array
 from functrans._array.operands import has_array
-from functrans._core.source import is_library_file, is_library_module, module_of
-from functrans._routing import construction, library, proxies
-from functrans._routing.fresh import fresh
-from functrans._routing.proxies import class_attribute
-from functrans._routing.rewrite import RoutedCode
-from functrans._transforms.transformed import Transformed
-from functrans.numpy import _functional
+from functrans._array.overlays import OVERLAYS, overlaid, overlaid_within
+from functrans._array.registry import ROUTED, implements
+from functrans._core.errors import UntracedWriteError
+from functrans._core.source import as_written, is_library_file, module_of
+from functrans._routing import closed, construction, following, library, sourceless, writes
+from functrans._routing.library import Arguments, Keywords, Prepared
+from functrans._routing.recompiled import routed_code, twin, unrouted
+from functrans._routing.table import CALLBACKS, CALLED, REPLACEMENTS, Callee
+from functrans._state.journal import current_journal
+from functrans._state.objects import may_hold_traced
+from functrans._state.outside import is_compiled
+from functrans._state.places import class_attribute
+from functrans._state.reachable import Reachable
 
-_INDEX_TRICKS = {
-    type(np.r_): "r_",
-    type(np.c_): "c_",
-    type(np.mgrid): "mgrid",
-    type(np.ogrid): "ogrid",
+_FUNCTION, _METHOD, _BUILTIN = types.FunctionType, types.MethodType, types.BuiltinFunctionType
+_CACHED = type(functools.cache(abs))
+_FUNCTIONS = frozenset({np.ufunc, type(np.sum), _BUILTIN, _FUNCTION})
+_COMMON_RECEIVERS = frozenset({list, dict, np.ndarray})
+# By the function: what to call instead, whatever the arguments.
+DIRECT: dict[object, Callee] = {
+    function: function
+    for function in (
+        *(range, slice, super, id, callable, issubclass, locals, globals, dir, chr),
+        *(ord, object, property, staticmethod, classmethod, breakpoint),
+    )
 }
-_NEVER_USERS = frozenset(
-    {Array, np.ndarray, np.float64, types.ModuleType, int, float, list, tuple, dict}
-)
-_HEAP_TYPE = 1 << 9  # a class without this flag is written in C, whatever module it claims
-_REFLECTED = {"eq": "__eq__", "lt": "__gt__", "le": "__ge__", "gt": "__lt__", "ge": "__le__"}
-# Built-in functions that call the special method of their own name, and those that iterate.
-_DELEGATING = frozenset({abs, float, int, complex, round, next})
-_ITERATING = frozenset({list, tuple, enumerate, zip, sum})
-# Library functions that only call what we route.
-_PLAIN_CODE = frozenset(
-    {("dataclasses", "replace"), ("dataclasses", "_replace"), ("statistics", "fmean")}
-)
-_SINGLE_DISPATCH = functools.singledispatch(abs).__code__  # type: ignore[attr-defined]
-_CONTEXT_MANAGER = contextlib.contextmanager(lambda: iter(())).__code__
+# NumPy's functions that write to no argument unless given `out`, and that call nothing back.
+_pure: set[object] = set()
 
 
-class Router:
-    """Routed code holds one of these among its constants, and calls its public methods."""
+class AsIs:
+    """A function that routed code calls as it was written."""
 
-    fresh = staticmethod(fresh)
+    def __init__(self, function: Callee) -> None:
+        functools.update_wrapper(self, function, updated=())
+        self.__wrapped__: Any = unrouted(function)
 
-    def __init__(self, packages: frozenset[str]) -> None:
-        self.code = RoutedCode(self)
-        self._packages = packages | {"numpy.polynomial"}  # which is plain NumPy code itself
-        self._user_classes = weakref.WeakKeyDictionary[type, bool]()
-        self._with_properties = weakref.WeakKeyDictionary[type, bool]()
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        return self.__wrapped__(*args, **kwargs)
 
-    def callee(self, function: Any) -> Any:
-        """What to call in place of a function."""
-        cls, partial = type(function), functools.partial
-        if cls is types.FunctionType and self._is_user_function(function):
-            return self.code.function(function)
-        if cls is types.FunctionType and function.__code__ is _CONTEXT_MANAGER:
-            return contextlib.contextmanager(self.callee(function.__wrapped__))
-        if cls is types.FunctionType and function.__code__ is _SINGLE_DISPATCH:
-            return lambda x, /, *args, **kwargs: self.callee(function.dispatch(x.__class__))(
-                x, *args, **kwargs
-            )
-        if cls is types.MethodType and construction.is_dataclass_initialiser(function):
-            return partial(construction.initialise_dataclass, self.callee, function)
-        if cls is types.MethodType and self._is_users(function.__func__):
-            return types.MethodType(self.callee(function.__func__), function.__self__)
-        if cls is partial:
-            return partial(self.callee(function.func), *function.args, **function.keywords)
-        if isinstance(function, Transformed):
-            return function._around(self, self._wrapped)
-        if isinstance(function, type) and self._is_user_class(function):
-            has_steps = function.__init__ is not object.__init__ or self._is_users(function.__new__)  # type: ignore[misc]
-            is_ordinary = cls.__call__ is type.__call__ and has_steps
-            return (
-                partial(construction.construct, self.callee, function) if is_ordinary else function
-            )
-        if self._is_user_class(cls) and callable(function):
-            return self.callee(function.__call__)
-        if isinstance(function, np.vectorize):
-            pyfunc = self.callee(function.pyfunc)
-            return lambda *args, **kwargs: _functional.call_vectorized(
-                function, pyfunc, args, kwargs
-            )
-        if module_of(cls).startswith("numba") and hasattr(function, "py_func"):
-            return partial(self._uncompiled, function)
-        found = library.replacement(function)
-        if is_callback := library.callback_test(function):
-            return partial(self._with_routed_arguments, found, is_callback)
-        if cls in (type, types.BuiltinFunctionType):
-            if function in _DELEGATING:
-                return partial(self._delegating, f"__{function.__name__}__", found)
-            if function in _ITERATING:
-                return partial(self._iterating, function)
-            if function in (getattr, setattr):
-                return lambda target, *args: function(self.owner(target), *args)
+    def __get__(self, instance: object, owner: type | None = None) -> Callee:
+        return self if instance is None else _METHOD(self, instance)
+
+
+def callee(function: Any) -> Callee:
+    """What to call in place of a function."""
+    cls = type(function)
+    if cls is _FUNCTION:
+        journal = current_journal.get()
+        found = (
+            (journal and journal.callees.get(function))
+            or DIRECT.get(function)
+            or _followed(function)
+        )
+        if found is not None:
+            return found
+    elif cls is _METHOD:
+        if type(function.__self__) is Array:
+            return partial(library.call_method_of_array, function)
+        if type(inner := function.__func__) is _FUNCTION:
+            journal = current_journal.get()
+            found = (journal and journal.callees.get(inner)) or _followed(inner)
+            if found is not None:
+                return _METHOD(found, function.__self__)
+    elif cls is _BUILTIN and type(receiver := function.__self__) in _COMMON_RECEIVERS:
+        if (found := writes.quick_method(function, receiver)) is not None:
+            return found
+    elif (cls is _BUILTIN or cls is type) and (found := DIRECT.get(function)) is not None:
         return found
+    return partial(call_now, function)
 
-    def binary(self, name: str, a: Any, b: Any) -> Any:
-        if type(a) is str and name == "mod":
-            return library.formatted(a, b)
-        if not (self._is_user_class(type(a)) or self._is_user_class(type(b))):
-            return fresh(getattr(operator, f"__{name}__")(a, b), [])
-        attempts = [(a, f"__{name}__", b), (b, _REFLECTED.get(name, f"__r{name}__"), a)]
-        if name in _REFLECTED:
-            if type(a) in type(b).__mro__[1:]:
-                attempts.reverse()
-        elif type(a) is type(b):
-            attempts.pop()
-        elif type(a) in (list, tuple, str) or _overrides(type(b), type(a), f"__r{name}__"):
-            attempts.reverse()
-        for receiver, method, other in attempts:
-            if (out := fresh(self._special(receiver, method, other), [])) is not NotImplemented:
-                return out
-        return getattr(operator, f"__{name}__")(a, b)  # raises Python's own error
 
-    def augmented(self, name: str, a: Any, b: Any) -> Any:
-        out = NotImplemented
-        if self._is_user_class(type(a)):
-            out = self._special(a, f"__i{name}__", b)
-        elif hasattr(type(a), f"__i{name}__"):
-            out = getattr(operator, f"__i{name}__")(a, b)
-        return self.binary(name, a, b) if out is NotImplemented else out
+@implements(ROUTED)
+def call_now(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+    return call(function, *args, **kwargs)()
 
-    def unary(self, name: str, a: Any) -> Any:
-        if self._is_user_class(type(a)) and hasattr(a, f"__{name}__"):
-            return self._special(a, f"__{name}__")
-        return fresh(getattr(operator, name)(a), [])
 
-    def container(self, target: Any) -> Any:
-        """What to subscript in place of an object."""
-        cls = type(target)
-        if cls is np.ndarray:
-            return proxies.PlainItems(target)
-        if cls in _INDEX_TRICKS:
-            return getattr(traced_numpy, _INDEX_TRICKS[cls])
-        is_users = self._is_user_class(cls) and hasattr(cls, "__getitem__")
-        return proxies.UserItems(target, self.callee) if is_users else target
+def call(function: Any, /, *args: Any, **kwargs: Any) -> Prepared:
+    """The call to make in place of ``function(*args, **kwargs)``."""
+    cls = type(function)
+    if cls in _FUNCTIONS:
+        if function in _pure:
+            if not OVERLAYS and (prepared := library.call_of_pure(function, args, kwargs)):
+                return prepared
+        elif function in DIRECT:
+            return partial(DIRECT[function], *args, **kwargs)
+        elif cls is _FUNCTION and (found := _followed(function, args, kwargs)) is not None:
+            return partial(found, *args, **kwargs)
+        elif library.is_pure(function):
+            _pure.add(function)
+        elif (quick := library.quick_mirror(function)) is not None:
+            DIRECT[function] = quick
+    elif (prepared := _call_of_object(function, args, kwargs)) is not None:
+        return prepared
+    return call_of_library(function, args, kwargs)
 
-    def owner(self, target: Any) -> Any:
-        """What to get or set an attribute of in place of an object."""
-        cls = type(target)
-        if cls is super and isinstance(target.__self__, target.__thisclass__):
-            return proxies.SuperAttributes(target, self.callee)
-        if not self._is_user_class(cls):
-            return target
-        if cls not in self._with_properties:
-            kinds = {type(member) for base in cls.__mro__ for member in vars(base).values()}
-            has_hook = self._defines(target, "__getattr__") or self._defines(target, "__setattr__")
-            has_property = not kinds.isdisjoint((property, functools.cached_property))
-            self._with_properties[cls] = has_hook or has_property
-        return proxies.UserAttributes(target, self.callee) if self._with_properties[cls] else target
 
-    def updated(self, holder: Any) -> Any:
-        """What stands for ``a`` in ``a.b += c`` and ``a[b] += c``."""
-        return holder if type(holder) is Array else proxies.Updated(holder, self.augmented)
+def _followed(
+    function: types.FunctionType, args: Arguments | None = None, kwargs: Keywords | None = None
+) -> Callee | None:
+    """The routed form of a Python function, if it is to be followed. That may hang on ``args``."""
+    code, journal = function.__code__, current_journal.get()
+    stager = journal and journal.stager
+    if as_written(code) is not code:  # routed code defined it
+        staged = (stager and stager.code_for(function)) or code
+        return function if staged is code else twin(function, staged, function.__globals__)
+    if sourceless.is_routed(function):
+        return sourceless.inner(function)
+    if journal is not None and function in journal.callees:
+        return journal.callees[function]
+    if code is following.CONTEXT_MANAGER:
+        return contextlib.contextmanager(
+            callee(inspect.unwrap(function, stop=lambda f: f is not function))
+        )
+    if code is following.SINGLE_DISPATCH:
+        return partial(_dispatched, function)
+    if construction.is_dataclass_initialiser(function):
+        return partial(construction.initialise_dataclass, callee, function)
+    if not following.is_always_followed(function) and (
+        args is None
+        or function in REPLACEMENTS
+        or not following.starts_to_be_followed(function, (*args, *(kwargs or {}).values()))
+    ):
+        return None
+    routed = stager.code_for(function) if stager else routed_code(function)
+    if routed is None:
+        found = sourceless.routed(function, call_now)
+    else:
+        found = twin(function, routed, function.__globals__)
+    if not is_library_file(code.co_filename):  # or the static walk would not have read it
+        found = closed.or_as_written(function, found)
+    if journal is not None:
+        journal.callees[function] = found
+        if journal.is_watched:
+            journal.hear_code(code, function.__globals__, routed is not None)
+    return found
 
-    def iterable(self, target: Any) -> Any:
-        """What to iterate over in place of an object."""
-        if not self._defines(target, "__iter__"):
-            return target
-        iterator = self._special(target, "__iter__")
-        if not self._defines(iterator, "__next__"):
-            return iterator
-        return map(self._special, itertools.repeat(iterator), itertools.repeat("__next__"))
 
-    def identical(self, a: Any, b: Any, negated: bool) -> Any:
-        """``a is b``. Equal bools are one object, which traced ones are not."""
-        if Array in (type(a), type(b)) and a.__class__ is b.__class__ is bool:
-            return a != b if negated else a == b
-        return a is not b if negated else a is b
+def _dispatched(function: Any, first: object, /, *args: object, **kwargs: object) -> Any:
+    return call_now(function.dispatch(first.__class__), first, *args, **kwargs)
 
-    def subject(self, x: Any) -> Any:
-        """What to ``match`` in place of an object, since ``case True`` tests identity."""
-        return bool(x) if type(x) is Array and x.__class__ is bool else x
 
-    def manager(self, target: Any) -> Any:
-        """What a ``with`` statement enters in place of an object."""
-        is_users = self._defines(target, "__exit__") or type(target) is contextlib.suppress
-        return proxies.UserManager(target, self.callee) if is_users else target
+def _call_of_object(function: Any, args: Arguments, kwargs: Keywords) -> Prepared | None:
+    """A call of something that passes it on to a Python function."""
+    cls = type(function)
+    if cls is _METHOD:
+        inner, receiver = function.__func__, function.__self__
+        if type(inner) is not _FUNCTION:
+            return None if is_compiled(inner) else call(inner, receiver, *args, **kwargs)
+        found = _followed(inner, (receiver, *args), kwargs)
+        return None if found is None else partial(found, receiver, *args, **kwargs)
+    if cls is partial:
+        return call(function.func, *function.args, *args, **{**function.keywords, **kwargs})
+    if cls is type and function in DIRECT:
+        return partial(DIRECT[function], *args, **kwargs)
+    if cls is AsIs:
+        args, kwargs = tuple(map(overlaid, args)), {k: overlaid(x) for k, x in kwargs.items()}
+        if OVERLAYS:
+            _refuse_hidden_overlays(function.__wrapped__, (*args, *kwargs.values()))
+        return library.call_of_opaque(function.__wrapped__, args, kwargs)
+    if cls is _CACHED:
+        return _call_of_cached(function, args, kwargs)
+    if (setter := _call_of_setter(function, args)) is not None:
+        return setter
+    if cls is types.MethodWrapperType and function.__name__ == "__call__":
+        function, cls = function.__self__, type  # as a metaclass calls on `type` to finish its work
+    elif (method := following.python_method(cls, "__call__")) is not None:
+        if (found := _followed(method, (function, *args), kwargs)) is not None:
+            return partial(found, function, *args, **kwargs)
+        return None
+    if isinstance(function, type) and construction.has_steps(function):
+        return partial(construction.construct, call_now, function, *args, **kwargs)
+    return None
 
-    def catching(self, kinds: Any = BaseException) -> Any:
-        """What an ``except`` clause catches: none of our refusals, unless it names them.
 
-        NumPy would not have raised, so the fallback would silently be another program's answer.
-        """
-        if not proxies.is_refusal(sys.exception()):
-            return kinds
-        named = kinds if isinstance(kinds, tuple) else (kinds,)
-        return tuple(kind for kind in named if issubclass(kind, proxies.OURS))
-
-    def _defines(self, instance: Any, method: str) -> bool:
-        cls = type(instance)
-        return self._is_user_class(cls) and self._is_users(class_attribute(cls, method))
-
-    def _delegating(self, method: str, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        if len(args) == 1 and not kwargs and self._defines(args[0], method):
-            args = (self._special(args[0], method),)
-            if method not in ("__float__", "__int__", "__complex__"):  # these convert it too
-                return args[0]
-        return function(*args, **kwargs)
-
-    def _iterating(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        count = len(args) if function is zip else 1
-        args = (*map(self.iterable, args[:count]), *args[count:])
-        return (self._sum if function is sum else function)(*args, **kwargs)
-
-    def _sum(self, terms: Any, /, start: Any = 0) -> Any:
-        rest = iter(terms)  # each is added before the next is made, which may reuse its memory
-        first = list(itertools.islice(rest, 1))
-        terms = itertools.chain(first, rest)
-        if any(self._is_user_class(type(x)) for x in (start, *first)):
-            return functools.reduce(functools.partial(self.binary, "add"), terms, start)
-        return sum(terms, start)
-
-    def _is_user_module(self, name: str) -> bool:
-        named = any(name == package or name.startswith(f"{package}.") for package in self._packages)
-        return named or not is_library_module(name)
-
-    def _is_user_function(self, function: types.FunctionType) -> bool:
-        if (function.__module__, function.__name__) in _PLAIN_CODE:
-            return True
-        is_installed = is_library_file(function.__code__.co_filename)
-        return not is_installed or self._is_user_module(function.__globals__.get("__name__", "sys"))
-
-    def _is_users(self, function: Any) -> bool:
-        if type(function) is types.FunctionType:
-            return function.__code__ is _CONTEXT_MANAGER or self._is_user_function(function)
-        return isinstance(function, Transformed)
-
-    def _is_user_class(self, cls: type) -> bool:
-        if cls in _NEVER_USERS:
-            return False
-        if cls not in self._user_classes:
-            self._user_classes[cls] = any(
-                base.__flags__ & _HEAP_TYPE and self._is_user_module(module_of(base))
-                for base in cls.__mro__
+def _refuse_hidden_overlays(function: object, given: Arguments) -> None:
+    """Code that runs as it is would read NaN from an array with an overlay, unless given it."""
+    # A function among the arguments may be routed, and then reads the true values.
+    found = Reachable(function, [x for x in given if type(x) is not _FUNCTION])
+    for key, x in found.seen.items():
+        if overlaid(x) is not x and key in found.labels:
+            raise UntracedWriteError(
+                f"code that runs as it is can reach {found.labels[key]}, a plain array that holds "
+                "traced values.",
+                "Pass it the array itself, or remove as_is.",
             )
-        return self._user_classes[cls]
-
-    def _wrapped(self, function: Any) -> Callable[..., Any]:
-        """A function that library code can call, and that is routed when it does."""
-
-        @functools.wraps(function, updated=())
-        def routed(*args: Any, **kwargs: Any) -> Any:
-            return fresh(self.callee(function)(*args, **kwargs), [])
-
-        return routed
-
-    def _special(self, receiver: Any, name: str, *args: Any) -> Any:
-        method = class_attribute(type(receiver), name)
-        if method is None:
-            return NotImplemented
-        bound = method.__get__(receiver) if hasattr(method, "__get__") else method
-        return (self.callee(bound) if self._is_user_class(type(receiver)) else bound)(*args)
-
-    def _with_routed_arguments(
-        self, function: Any, is_callback: Any, /, *args: Any, **kwargs: Any
-    ) -> Any:
-        def routed(place: int | str, x: Any) -> Any:
-            if not is_callback(place, x):
-                return x
-            if type(x) is list:
-                return [routed(place, item) for item in x]
-            return self._wrapped(x) if callable(x) else x
-
-        kwargs = {name: routed(name, x) for name, x in kwargs.items()}
-        return function(*itertools.starmap(routed, enumerate(args)), **kwargs)
-
-    def _uncompiled(self, function: Any, /, *args: Any, **kwargs: Any) -> Any:
-        """Only the Python original of a numba function can take our arrays."""
-        chosen = self.callee(function.py_func) if has_array((args, kwargs)) else function
-        return chosen(*args, **kwargs)
 
 
-def _overrides(subclass: type, base: type, name: str) -> bool:
-    differs = class_attribute(subclass, name) is not class_attribute(base, name)
-    return differs and base in subclass.__mro__
+def _call_of_cached(function: Any, args: Arguments, kwargs: Keywords) -> Prepared:
+    inner = function.__wrapped__
+    is_users = type(inner) is _FUNCTION and not is_library_file(inner.__code__.co_filename)
+    # The cache would keep a traced value, and give one value's derivative for another's.
+    if may_hold_traced((*args, *kwargs.values())) or (
+        OVERLAYS and is_users and Reachable(inner).traced
+    ):
+        return call(inner, *args, **kwargs)
+    prepared, journal = call_of_library(function, args, kwargs), current_journal.get()
+    if journal is None or not (is_users and journal.is_watched):
+        return prepared
+
+    def heard() -> object:
+        journal.hear_read(f"what {inner.__name__} has cached", kept := prepared())
+        return kept
+
+    return heard
+
+
+def _call_of_setter(function: Any, args: Arguments) -> Prepared | None:
+    """``object.__setattr__``, as an override calls it, where that goes on to a descriptor."""
+    if type(function) is types.MethodWrapperType and function.__objclass__ is object:
+        function, args = getattr(object, function.__name__), (function.__self__, *args)
+    if function is not object.__setattr__ or len(args) != 3:
+        return None
+    instance, name, value = args
+    member = class_attribute(type(instance), name)
+    if type(member) is property and member.fset is not None:
+        return call(member.fset, instance, value)
+    setter = following.python_method(type(member), "__set__")
+    return None if setter is None else call(setter, member, instance, value)
+
+
+def call_of_library(function: Any, args: Arguments, kwargs: Keywords) -> Prepared:
+    cls = type(function)
+    for kind, replace in CALLED.items():
+        if issubclass(cls, kind):
+            return partial(
+                replace(function, callee), *overlaid_within(args), **overlaid_within(kwargs)
+            )
+    if module_of(cls).startswith("numba") and hasattr(function, "py_func"):
+        # Only its Python original can take our arrays. Routed code may have defined that.
+        if has_array(overlaid_within((args, kwargs))):
+            return call(function.py_func, *args, **kwargs)
+        return library.call_of_opaque(function, args, kwargs)
+    if places := _places_of_callbacks(function):
+        args = tuple(_routed_callback(x) if n in places else x for n, x in enumerate(args))
+        kwargs = {name: _routed_callback(x) if name in places else x for name, x in kwargs.items()}
+        if OVERLAYS and places == ("key",) and kwargs.get("key") is None:
+            kwargs |= _routed_order(function, args)
+    elif OVERLAYS and str(getattr(function, "__module__", "")).startswith("scipy"):
+        # Unrouted, a callback of the user's would read NaN from any array that has an overlay.
+        args = tuple(map(_routed_if_users, args))
+        kwargs = {name: _routed_if_users(x) for name, x in kwargs.items()}
+    return library.call_of(function, args, kwargs)
+
+
+def _routed_order(function: Any, args: Arguments) -> Keywords:
+    """A key by which a sort, ``min`` or ``max`` calls the routed ``__lt__`` of its items."""
+    items = args if len(args) > 1 else args[0] if args else function.__self__
+    if type(items) not in (list, tuple) or not items:
+        return {}
+    if not all(following.python_method(cls, "__lt__") for cls in set(map(type, items))):
+        return {}
+
+    def compare(a: Any, b: Any) -> int:
+        return -1 if call_now(a.__lt__, b) else int(bool(call_now(b.__lt__, a)))
+
+    return {"key": functools.cmp_to_key(compare)}
+
+
+def _routed_if_users(x: Any) -> Any:
+    inner = x.__func__ if type(x) is _METHOD else x
+    is_users = type(inner) is _FUNCTION and not is_library_file(inner.__code__.co_filename)
+    return _with_attributes(callee(x), x) if is_users else x
+
+
+def _with_attributes(routed: Callee, original: object) -> Callee:
+    """A library may read a callback's attributes, as ``solve_ivp`` does an event's ``terminal``."""
+    target, source = (x.__func__ if type(x) is _METHOD else x for x in (routed, original))
+    if type(source) is _FUNCTION and target is not source:
+        vars(target).update(vars(source))
+    return routed
+
+
+def _places_of_callbacks(function: Any) -> tuple[int | str, ...]:
+    if type(function) is _BUILTIN and function.__qualname__ == "list.sort":
+        function = sorted
+    return CALLBACKS.get(function, ()) if library.is_hashable(function) else ()
+
+
+def _routed_callback(x: Any) -> Any:
+    if type(x) is list:
+        return list(map(_routed_callback, x))
+    return callee(x) if callable(x) and type(x) is not Array else x

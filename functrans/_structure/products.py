@@ -1,21 +1,20 @@
 """``value_and_jacobian``, and the derivatives that act on vectors: ``hvp`` and ``linearize``."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from functrans._array.array import Array, read
+from functrans._array.cell import Cell
 from functrans._array.operands import value_of
 from functrans._core.callables import Parameters
 from functrans._core.errors import ArgumentError
-from functrans._core.spec import Value
-from functrans._graph.passes import without_dead_code
+from functrans._ir.passes import without_dead_code
 from functrans._ops.pointwise import is_complex
-from functrans._structure.staging import SingleCapture, Staged, is_reversible
+from functrans._regions.derived import present
+from functrans._structure.staging import SingleCapture, Staged
 from functrans._transforms.boundary import Boundary
-from functrans._transforms.derivatives import Argnums, Variables, seed_values
+from functrans._transforms.derivatives import Argnums, Replay, Rules, Subject, Variables
 from functrans._transforms.devices import entry_point, is_on_device
 from functrans._transforms.exit import Exit
 from functrans._transforms.forward import jvp, push_forward
@@ -29,11 +28,16 @@ def _prefers_reverse(staged: Staged) -> bool:
     if any(map(is_complex, [*inputs, *outputs])):
         return not any(map(is_complex, outputs))
     rows, columns = (sum(math.prod(x.shape) for x in side) for side in (outputs, inputs))
-    return rows < columns and is_reversible(staged.program)
+    return rows < columns
 
 
 def _run_value_and_jacobian(
-    function: Any, args: Any, kwargs: Any, argnums: Argnums, has_aux: bool, chunk_size: int | None
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    argnums: Argnums,
+    has_aux: bool,
+    chunk_size: int | None,
 ) -> Any:
     staged = Staged("value_and_jacobian", function, args, kwargs, argnums, has_aux)
     variables = staged.variables
@@ -42,8 +46,9 @@ def _run_value_and_jacobian(
         results = list(map(Array, staged.program.run(*map(read, arrays))))
         return results[: len(staged.outputs)], results
 
+    (stand_in := Replay(replay)).watch = staged.watch
     mode = jacrev if _prefers_reverse(staged) else jacfwd
-    blocks, results = mode(replay, has_aux=True, chunk_size=chunk_size)(
+    blocks, results = mode(stand_in, has_aux=True, chunk_size=chunk_size)(
         list(map(Array, variables.values))
     )
     call, leave = staged.completed(list(map(value_of, results))), Exit(staged.boundary.leaves)
@@ -83,12 +88,14 @@ def hvp(f: Callable[..., Any], primals: Any, tangents: Any) -> Any:
 class _TangentCapture(SingleCapture):
     """Only tangents are its own, and those never reach an array that was made outside."""
 
-    def captured_write(self, cell: Any) -> None:
+    is_recording = False
+
+    def captured_write(self, cell: Cell) -> None:
         pass
 
 
 @entry_point
-def linearize(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tuple[Any, ...]:
+def linearize(f: Callable[..., object], *primals: object, has_aux: bool = False) -> tuple[Any, ...]:
     """Call ``f`` and give ``(out, linear)``, or ``(out, linear, aux)``.
 
     ``linear(*tangents)`` gives what ``jvp`` would, but redoes none of the work on the primals.
@@ -96,19 +103,16 @@ def linearize(f: Callable[..., Any], *primals: Any, has_aux: bool = False) -> tu
     require_function(f)
     boundary = Boundary("linearize", primals, {})
     variables = Variables(boundary, range(len(primals)), len(primals))
+    watch = (subject := Subject(f, boundary, variables, has_aux)).watch()
     with _TangentCapture("linearize") as level:
-        call, pushed = push_forward(
-            f, boundary, variables, list(map(level.input, variables.values)), has_aux
-        )
-        program = without_dead_code(level.program(pushed))
+        path = push_forward(subject, list(map(level.input, variables.values)), watch)
+        call, program = path.call, without_dead_code(level.program(path.along_path))
 
-    def linear(*tangents: Any) -> Any:
-        seeds: list[Value] = seed_values(
-            tangents, boundary.structure.child(0), program.inputs, "tangent"
-        )
-        with np.errstate(all="ignore"):  # a discarded branch may have infinite partials
-            found = program.run(*seeds)
-        return call.structure.unflatten(map(Exit([]).like, call.leaves, found))
+    def linear(*tangents: object) -> Any:
+        seeds = variables.tangents(boundary, tangents)
+        with Rules():
+            found = program.run(*present(seeds)[1])
+        return call.structure.unflatten(map(Exit([]).like, call.leaves, path.settled(seeds, found)))
 
     leave = Exit(boundary.leaves, copy_all=True)  # the program may hold any of these
     out, aux = call.outputs(leave), call.finish(leave)

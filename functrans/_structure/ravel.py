@@ -17,7 +17,7 @@ _Form = tuple[Shape, DType | None, bool]  # a leaf's shape, dtype to restore, an
 
 
 @entry_point
-def _unravel(structure: pytree.TreeDef, forms: list[_Form], vector: Any) -> Any:
+def _unravel(structure: pytree.TreeDef, forms: list[_Form], vector: object) -> Any:
     vector = np.asarray(vector)
     ends = list(itertools.accumulate((math.prod(form[0]) for form in forms), initial=0))
     if vector.shape != (ends[-1],):
@@ -38,7 +38,7 @@ def _unravel(structure: pytree.TreeDef, forms: list[_Form], vector: Any) -> Any:
 
 
 @entry_point
-def ravel(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
+def ravel(tree: object) -> tuple[Any, Callable[[Any], Any]]:
     """All the numbers in a pytree as one new vector, and a function that takes such a vector back.
 
     If the leaves have several dtypes, that function restores them. Otherwise it keeps the vector's.

@@ -5,24 +5,37 @@ is the set of inputs that it may depend on. An op that moves elements is its own
 has no rule makes every result depend on every operand.
 """
 
+import contextlib
 import functools
 import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import scipy.sparse
 
-from functrans._core.dispatch import Tensor, decide
+from functrans._core.dispatch import Op, Tensor, decide
 from functrans._core.errors import ValueDependenceError
-from functrans._core.spec import NDArray, Shape, is_inexact
-from functrans._graph.branches import program_of
-from functrans._graph.derived import run_dual
-from functrans._graph.passes import renamed
-from functrans._graph.program import Node, Program, Var
-from functrans._ops.memory import indexed_first
-from functrans._ops.pointwise import POINTWISE
+from functrans._core.spec import (
+    NDArray,
+    Shape,
+    as_index,
+    is_inexact,
+)
+from functrans._ir.passes import renamed
+from functrans._ir.program import Atom, Node, Program, Var
+from functrans._ops.convolution import convolve
+from functrans._ops.factorisations import solve_triangular
+from functrans._ops.linalg import matmul, solve
+from functrans._ops.memory import add_at, indexed_first, put, take
+from functrans._ops.pointwise import POINTWISE, select
+from functrans._ops.reductions import cumsum, total
+from functrans._ops.windows import PADDED, position
+from functrans._regions.branches import checkpoint, cond, parts_of, program_of
+from functrans._regions.counted import loop
+from functrans._regions.derived import run_dual
+from functrans._regions.loops import scan, while_op
 from functrans._transforms.jacobians import require_room
 
 Inputs = frozenset[int]
@@ -45,7 +58,7 @@ def _all_of(sets: Iterable[Inputs]) -> Inputs:
 _union: Any = np.frompyfunc(_either, 2, 1)
 
 
-def _array(sets: Any, shape: Shape) -> NDArray:
+def _array(sets: object, shape: Shape) -> NDArray:
     """A new array, from one set or from an array that broadcasts."""
     made = np.empty(shape, object)
     made[...] = sets
@@ -59,7 +72,7 @@ def _merged(x: NDArray, axes: Sequence[int]) -> NDArray:
     return np.fromiter(map(_all_of, rows), object, len(rows)).reshape(shape)
 
 
-def _is_known(x: Any) -> bool:
+def _is_known(x: Atom) -> TypeGuard[NDArray]:
     return type(x) is not Var and not isinstance(x, Tensor)
 
 
@@ -68,19 +81,18 @@ def _dense(node: Node, *operands: NDArray) -> list[Any]:
 
 
 def _pointwise(node: Node, *operands: NDArray) -> Any:
-    name, (first, *_) = node.op.name, node.operands
-    if name == "where" and _is_known(first):
-        return np.where(first, *operands[1:])
-    found = functools.reduce(_union, [x for x in operands if x is not _nothing(x.shape)])
-    if name in ("multiply", "scale", "scale_either"):
+    if node.op is select and _is_known(condition := node.operands[0]):
+        return np.where(condition, *operands[1:])
+    found = functools.reduce(
+        _union, [x for x in operands if x is not _nothing(x.shape)] or operands[:1]
+    )
+    if node.op.is_product:
         for factor in filter(_is_known, node.operands):
             found = found if factor.all() else np.where(factor != 0, found, _nothing(()))
     return found
 
 
 def _moved(node: Node, *operands: NDArray) -> Any:
-    if node.op.name == "stack":
-        return np.stack(operands, node.params["axis"])
     return node.op.kernel(*operands, **node.params)
 
 
@@ -104,7 +116,7 @@ def _take(node: Node, x: NDArray, *_: NDArray) -> Any:
 def _write(node: Node, x: NDArray, new: NDArray, *given: NDArray) -> NDArray:
     x = x if x.flags.writeable else x.copy()
     indices, count = _indices(node.operands[2:]), len(given)
-    if node.op.name == "put" and indices is not None:
+    if not node.op.combines and indices is not None:
         return node.op.kernel(x, new[()], *indices, **node.params)  # type: ignore[no-any-return]
     place = indexed_first(x, node.params["key"], node.params.get("axes", ()))
     lead = np.broadcast_shapes(*(index.shape for index in given))
@@ -187,8 +199,8 @@ def _scan(node: Node, *operands: NDArray) -> list[Any]:
         items = [x[index, ...] for x in sequences]
         outputs = _inner(body, node, [*constants, *carry, *items], walk.constants)
         carry = outputs[: walk.carried]
-        for stack, item in zip(stacks, outputs[walk.carried :], strict=True):
-            stack[index] = item[()]
+        for rows, item in zip(stacks, outputs[walk.carried :], strict=True):
+            rows[index] = item[()]
     return [*carry, *stacks]
 
 
@@ -205,26 +217,53 @@ def _while(node: Node, *operands: NDArray) -> list[Any]:
     return _dense(node, *operands)
 
 
-_RULES: dict[str, Any] = {
-    **dict.fromkeys(
-        ["copy", "reshape", "transpose", "broadcast_to", "slice", "concatenate", "stack"], _moved
-    ),
-    **dict.fromkeys(("put", "add_at"), _write),
-    **dict.fromkeys(("solve", "solve_triangular"), _per_matrix),
-    **dict.fromkeys(("cond", "checkpoint"), _branches),
-    "take": _take,
-    "sum": _sum,
-    "cumsum": _running_sum,
-    "matmul": _product,
-    "convolve": _convolution,
-    "scan": _scan,
-    "while": _while,
+def _loop(node: Node, *operands: NDArray) -> list[Any]:
+    """Step by step if their number is known, so that the indices in each are known too."""
+    body, first = node.params["body"], len(operands) - len(node.results)
+    if not _is_known(count := node.operands[0]) or count * len(body.nodes) > _MOST_STEPS:
+        return _while(node._replace(operands=(body.inputs[0], *node.operands[1:])), *operands)
+    carry = list(operands[first:])
+    for index in map(as_index, range(count)):
+        step = node._replace(operands=(index, *node.operands[1:]))
+        carry = _inner(body, step, [*operands[:first], *carry], first)
+    return carry
+
+
+def _by_parts(node: Node, *operands: NDArray) -> list[Any]:
+    return _inner(parts_of(node), node, operands, len(operands))
+
+
+_RULES: dict[Op, Callable[..., Any]] = {
+    **dict.fromkeys((put, add_at), _write),
+    **dict.fromkeys((solve, solve_triangular), _per_matrix),
+    **dict.fromkeys((cond, checkpoint), _branches),
+    **dict.fromkeys(PADDED, _by_parts),
+    loop: _loop,
+    take: _take,
+    total: _sum,
+    cumsum: _running_sum,
+    matmul: _product,
+    convolve: _convolution,
+    scan: _scan,
+    while_op: _while,
 }
+
+
+def _rule_for(op: Op) -> Callable[..., Any]:
+    return (
+        _pointwise if op in POINTWISE else _moved if op.moves_elements else _RULES.get(op, _dense)
+    )
 
 
 @functools.lru_cache(maxsize=256)
 def _nothing(shape: Shape) -> NDArray:
     return np.broadcast_to(_array(NONE, ()), shape)
+
+
+def _is_index_arithmetic(node: Node, constants: dict[Var, Any]) -> bool:
+    are_known = all(map(_is_known, renamed(node.operands, constants)))
+    is_simple = node.op in POINTWISE or node.op in (take, position) or node.is_view
+    return are_known and is_simple and not is_inexact(node.results[0])
 
 
 def _follow(program: Program, given: Sequence[NDArray], constants: dict[Var, Any]) -> list[NDArray]:
@@ -238,12 +277,13 @@ def _follow(program: Program, given: Sequence[NDArray], constants: dict[Var, Any
         return found[x] if type(x) is Var and x in found else _nothing(x.shape)
 
     for node, dying in zip(program.nodes, program.last_uses, strict=True):
+        if constants and _is_index_arithmetic(node, constants):
+            with contextlib.suppress(IndexError):  # which the program itself will raise
+                node.run(constants)
         if node.op.jvp is not None and any(x in found for x in node.variables):
             operands = list(map(sets_of, node.operands))
             node = node._replace(operands=renamed(node.operands, constants))
-            rule: Callable[..., Any] = (
-                _pointwise if node.op in POINTWISE else _RULES.get(node.op.name, _dense)
-            )
+            rule = _rule_for(node.op)
             try:
                 results = rule(node, *operands)
             except IndexError:  # which the program itself will raise

@@ -4,23 +4,24 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from functrans._core.dispatch import Draw
-from functrans._core.spec import Value
-from functrans._graph.derived import Values
-from functrans._graph.loops import while_op
-from functrans._graph.passes import without_dead_code
-from functrans._graph.program import Program
-from functrans._graph.proxy import CaptureLevel
+from functrans._core.spec import Value, Values
+from functrans._ir.passes import without_dead_code
 from functrans._transforms.boundary import Boundary
-from functrans._transforms.derivatives import Argnums, Evaluation, Variables, evaluate
+from functrans._transforms.derivatives import Argnums, Evaluation, Subject, Variables, evaluate
+from functrans._transforms.proxy import CaptureLevel, ProxyTensor
 
 
 class SingleCapture(CaptureLevel):
     """A capture of one call, not of every later one, so a random draw is just a constant."""
 
     repeats_draws = False
+    differentiates = True
 
     def draw(self, sample: Draw, outer: Callable[[Draw], Value]) -> Value:
         return outer(sample)
+
+    def show(self, proxy: ProxyTensor) -> Value:
+        return self.outside(proxy)
 
     def unwrap(self, value: Value) -> Value:
         return value
@@ -40,9 +41,9 @@ class Staged:
     ) -> None:
         self.boundary = boundary = Boundary(name, args, kwargs)
         self.variables = variables = Variables(boundary, argnums, len(args))
+        self.watch = Subject(function, boundary, variables, has_aux).watch()
         with SingleCapture(name) as level:
-            for position, value in zip(variables.positions, variables.values, strict=True):
-                boundary.admit(position, level.input(value, value))
+            variables.admit(boundary, [level.input(value, value) for value in variables.values])
             self._call = call = evaluate(function, boundary, level, has_aux)
             results = [*call.values, *call.aux_values.values(), *call.writes.values()]
             self.program = without_dead_code(level.program(results))
@@ -56,11 +57,3 @@ class Staged:
             aux_values={key: next(supply) for key in call.aux_values},
             writes={position: next(supply) for position in call.writes},
         )
-
-
-def is_reversible(program: Program) -> bool:
-    """Whether reverse mode can go through it."""
-    return all(
-        node.op is not while_op and all(map(is_reversible, node.programs.values()))
-        for node in program.nodes
-    )

@@ -5,26 +5,44 @@ They become Arrays where a call enters the library, and ``jax.Array`` again wher
 
 import contextvars
 import functools
-import importlib
 import operator
 import sys
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol, cast
 
 import numpy as np
 
 from functrans._array.array import Array, cell_of, read
 from functrans._array.operands import is_device_array, supported
-from functrans._core import pytree
+from functrans._core import pytree, support
 from functrans._core.callables import Parameters, Result
-from functrans._core.dispatch import Level, Op, Tensor, inside_transform
+from functrans._core.dispatch import NO_DATA, Level, Op, Params, Tensor, inside_transform
 from functrans._core.errors import CapturedStateError, SharedWriteError, UnsupportedError
-from functrans._core.spec import Value, describe
+from functrans._core.spec import (
+    NDArray,
+    Results,
+    Value,
+    describe,
+)
+
+if TYPE_CHECKING:
+    import jax
 
 
-def _runtime() -> Any:
-    # It lies above this layer, and it imports JAX, so it is loaded by name and only when needed.
-    return importlib.import_module("functrans._compile.xla.devices")
+class Runtime(Protocol):
+    """What moves and computes on device arrays. It imports JAX, so it loads only when needed."""
+
+    def run_op(self, op: Op, operands: Sequence[Value], params: Params) -> Results: ...
+
+    def to_host(self, array: "jax.Array") -> NDArray: ...
+
+    def to_device(self, array: NDArray | np.generic) -> "jax.Array": ...
+
+    def lies_in_host_memory(self, arrays: Sequence["jax.Array"]) -> bool: ...
+
+
+def _runtime() -> Runtime:
+    return cast(Runtime, support.FOR_ARRAYS["jax"]())
 
 
 class _DeviceLevel(Level):
@@ -36,7 +54,7 @@ class _DeviceLevel(Level):
         super().__init__("a JAX device")
         self.number, self.alive = 0, True
 
-    def process(self, op: Op, operands: Sequence[Value], params: dict[str, Any]) -> Value:
+    def process(self, op: Op, operands: Sequence[Value], params: Params) -> Results:
         return _runtime().run_op(op, operands, params)
 
 
@@ -51,13 +69,13 @@ class DeviceTensor(Tensor):
     __slots__ = ("array",)
 
     def __init__(self, array: Any) -> None:
-        self.level, self.value, self.array = DEVICE, None, array
+        self.level, self.value, self.array = DEVICE, NO_DATA, array
         self.shape, self.dtype = array.shape, supported(array.dtype)
 
     def decide(self, purpose: str) -> Value:
         return _runtime().to_host(self.array)
 
-    def example(self) -> Value | None:
+    def example(self) -> NDArray | None:
         return np.asarray(self.array) if self.array.is_fully_addressable else None
 
     shown = example
@@ -74,7 +92,7 @@ def fetched(value: Value) -> Value:
     return _runtime().to_host(value.array)[()] if type(value) is DeviceTensor else value
 
 
-def on_host(tree: Any) -> Any:
+def on_host(tree: object) -> Any:
     """The tree, with an ndarray for each ``jax.Array``."""
     if not _has_device(tree, None):
         return tree
@@ -83,11 +101,18 @@ def on_host(tree: Any) -> Any:
     )
 
 
-def is_on_device(leaves: Sequence[Any]) -> bool:
+def is_on_device(leaves: Sequence[object]) -> bool:
     """Whether any of these was admitted as a ``jax.Array``."""
     return DEVICE.is_used and any(
         type(x) is Array and type(read(x)) is DeviceTensor for x in leaves
     )
+
+
+def needs_xla(leaves: Sequence[object]) -> bool:
+    """Whether any of these lies on an accelerator, or on several devices."""
+    values = [read(x) for x in leaves if type(x) is Array]
+    arrays = [x.array for x in values if type(x) is DeviceTensor]
+    return bool(arrays) and not _runtime().lies_in_host_memory(arrays)
 
 
 def _refuse_write() -> NoReturn:
@@ -115,26 +140,28 @@ def _admitted(leaf: Any) -> Any:
     return array
 
 
-def _released(leaf: Any, from_device: bool) -> Any:
+def released(leaf: Any, from_device: bool = False) -> Any:
     if type(leaf) is Array:
         return value.array if type(value := read(leaf)) is DeviceTensor else leaf
     is_numbers = isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "biufc"
     return _runtime().to_device(leaf) if from_device and is_numbers else leaf
 
 
-def _has_device(args: Any, kwargs: Any) -> bool:
+def _has_device(args: object, kwargs: object) -> bool:
     return "jax" in sys.modules and any(map(is_device_array, pytree.leaves((args, kwargs))))
 
 
-def involves_devices(args: Any, kwargs: Any) -> bool:
+def involves_devices(args: Sequence[object], kwargs: Mapping[str, object]) -> bool:
     """Whether a call may take or give a ``jax.Array``. A pullback may hold one unseen."""
     return (DEVICE.is_used and not inside_transform()) or _has_device(args, kwargs)
 
 
-def _call_admitted(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+def _call_admitted(
+    function: Callable[..., object], args: Sequence[object], kwargs: Mapping[str, object]
+) -> Any:
     copies: list[Any] = []
 
-    def admit(argument: Any) -> Any:
+    def admit(argument: object) -> Any:
         if not _has_device(argument, None):
             return argument  # the caller's own, so that it sees any change
         copies.append(pytree.map_leaves(_admitted, argument))
@@ -154,7 +181,10 @@ def _call_admitted(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 
 def call_with_devices(
-    function: Callable[..., Any], args: Any, kwargs: Any, on_device: bool = False
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    on_device: bool = False,
 ) -> Any:
     """It must be run in a copy of the context."""
     has_device = on_device or _has_device(args, kwargs)
@@ -165,8 +195,19 @@ def call_with_devices(
     if not DEVICE.is_used or is_nested or inside_transform():
         return out
     if has_device or Array in map(type, pytree.leaves(out)):
-        return pytree.map_leaves(lambda leaf: _released(leaf, has_device), out)
+        return pytree.map_leaves(lambda leaf: released(leaf, has_device), out)
     return out
+
+
+def keep_variables(context: contextvars.Context) -> None:
+    """Have the context variables that a call set in its copy of the context stay set."""
+    for variable, value in context.items():
+        if variable.get(context) is not value and not variable.name.startswith("functrans"):
+            is_numpys = (
+                variable.name == "numpy.ufunc.extobj"
+            )  # a `with` block leaves it a new value
+            if not is_numpys or context.run(np.geterr) != np.geterr():
+                variable.set(value)
 
 
 def entry_point(
@@ -181,6 +222,8 @@ def entry_point(
     @functools.wraps(function)
     def run(*args: Parameters.args, **kwargs: Parameters.kwargs) -> Result:
         context = contextvars.copy_context()
-        return context.run(call_with_devices, function, args, kwargs, on_device)  # type: ignore[no-any-return]
+        out: Result = context.run(call_with_devices, function, args, kwargs, on_device)
+        keep_variables(context)
+        return out
 
     return run

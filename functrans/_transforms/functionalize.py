@@ -1,6 +1,6 @@
 """``functionalize``: a function's writes to its arguments land at the end, or not at all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,9 +23,9 @@ def _refuse_stale_arguments(boundary: Boundary) -> None:
     """Refuse if the caller's array changed, by another name, after the function had read it."""
     for position, (cell, layout, _) in boundary.admitted.items():
         source = boundary.leaves[position]
-        if type(source) is Array or cell.version or cell.ownership is Ownership.BORROWED:
+        if type(source) is Array or cell.writes or cell.ownership is Ownership.BORROWED:
             continue
-        if not same_bits(np.asarray(cell.read(layout)), entry_value(source)):
+        if not same_bits(np.asarray(cell.read(layout)), np.asarray(entry_value(source))):
             raise SharedWriteError(
                 f"{boundary.leaf_name(position)} was changed through a closure, global or "
                 "attribute, which functionalize keeps apart from the argument.",
@@ -33,12 +33,17 @@ def _refuse_stale_arguments(boundary: Boundary) -> None:
             )
 
 
-def _run_functionalize(function: Any, args: Any, kwargs: Any, write_back: bool) -> Any:
+def _run_functionalize(
+    function: Callable[..., object],
+    args: Sequence[object],
+    kwargs: Mapping[str, object],
+    write_back: bool,
+) -> Any:
     boundary = Boundary("functionalize", args, kwargs, aliased=True)
     values: list[Value] = []
-    with Level("functionalize"):
+    with Level("functionalize") as level:
         boundary.admit_rest()
-        outcome = Outcome(boundary, boundary.call(function), values, write_back)
+        outcome = Outcome(boundary, boundary.call(function, level), values, write_back)
     _refuse_stale_arguments(boundary)
     return outcome.finish(boundary.leaves, values, Exit(boundary.leaves))
 

@@ -20,14 +20,19 @@ from functrans._core.errors import (
 from functrans._core.spec import Spec, Value
 
 
-def is_array(leaf: Any) -> bool:
+def is_array(leaf: object) -> bool:
     """Whether a leaf is an array of numbers, as opposed to a scalar or anything else."""
     if type(leaf) is Array:
         return leaf._kind not in (SCALAR, WEAK)
     return isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biufc"
 
 
-def is_numeric(leaf: Any) -> bool:
+def is_subclass_array(leaf: object) -> bool:
+    """Such an argument may have ways of its own, so it is passed as any other object is."""
+    return issubclass(type(leaf), np.ndarray) and type(leaf) not in (np.ndarray, np.memmap)
+
+
+def is_numeric(leaf: object) -> bool:
     if type(leaf) is int:  # a larger one fits no array
         return -(2**63) <= leaf < 2**63
     return (
@@ -37,13 +42,13 @@ def is_numeric(leaf: Any) -> bool:
     )
 
 
-def kind_of(leaf: Any) -> Kind:
+def kind_of(leaf: object) -> Kind:
     if type(leaf) is Array:
         return leaf._kind if leaf._kind in (SCALAR, WEAK) else ARRAY
     return WEAK if type(leaf) in NUMBERS else ARRAY if isinstance(leaf, np.ndarray) else SCALAR
 
 
-def entry_value(leaf: Any) -> Value:
+def entry_value(leaf: object) -> Value:
     """A numeric leaf's value. For an ndarray, that is the caller's own memory."""
     if type(leaf) is Array:
         return ensure_alive(read(leaf))
@@ -55,7 +60,7 @@ def entry_value(leaf: Any) -> Value:
     return plain(leaf) if isinstance(leaf, np.ndarray) else value_of(leaf)
 
 
-def operand_value(leaf: Any) -> Value:
+def operand_value(leaf: object) -> Value:
     """A leaf's value for ops to use. A tape may keep it, so under a transform it is a snapshot."""
     if type(leaf) is not Array and isinstance(leaf, np.ndarray) and any_thread_inside_transform():
         return value_of(leaf)
@@ -69,12 +74,12 @@ def entry_layout(leaf: Any) -> Layout:
     return layout_of_ndarray(leaf, locate(leaf)[1] // leaf.itemsize)
 
 
-def overlapping(leaves: Sequence[Any], position: int) -> list[int]:
+def overlapping(leaves: Sequence[object], position: int) -> list[int]:
     """The positions of the other leaves that share memory with one."""
     return Overlaps(leaves).of(position)
 
 
-def overlapping_any(leaves: Sequence[Any], others: Sequence[Any]) -> list[int]:
+def overlapping_any(leaves: Sequence[object], others: Sequence[object]) -> list[int]:
     """The positions of the leaves that share memory with any of the others."""
     if not others:
         return []

@@ -6,7 +6,7 @@ The recipe writes to the arguments, and rebuilds each result as the view or new 
 
 import collections
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -19,10 +19,13 @@ from functrans._array.layout import Layout, shadow
 from functrans._array.operands import value_of
 from functrans._core import pytree
 from functrans._core.dispatch import Tensor, ensure_alive
+from functrans._core.sizes import for_any_size
 from functrans._core.spec import NDArray, Shape, Value
-from functrans._transforms.boundary import Boundary
 from functrans._transforms.exit import Exit
-from functrans._transforms.leaves import entry_layout, is_array, kind_of
+from functrans._transforms.leaves import entry_layout, is_array, is_numeric, kind_of
+
+if TYPE_CHECKING:
+    from functrans._transforms.boundary import Boundary
 
 
 class Constant(NamedTuple):
@@ -58,11 +61,19 @@ class PickedView(NamedTuple):
     otherwise: Fresh  # the result where the caller traces those integers but not the argument
 
 
+Part: TypeAlias = Constant | Fresh | View | PickedView  # how one leaf of a result is rebuilt
+
+
+def is_shown(part: Part) -> bool:
+    """Whether a readable record has an output for it, so that a reader can see it."""
+    return type(part) is not Constant or is_numeric(part.leaf)
+
+
 class Outcome:
     """The recipe. ``values`` are what it was made from, and what ``finish`` needs again."""
 
     def __init__(
-        self, boundary: Boundary, out: Any, values: list[Value], write_back: bool = True
+        self, boundary: "Boundary", out: object, values: list[Value], write_back: bool = True
     ) -> None:
         self._values = values
         self._arguments = {id(a.cell): (p, a.layout) for p, a in boundary.admitted.items()}
@@ -83,10 +94,20 @@ class Outcome:
         )
         del self._values, self._arguments, self._storages, self._uses, self._owners
 
+    @classmethod
+    def of(
+        cls, structure: pytree.TreeDef, leaves: Sequence[Part], writes: dict[int, int]
+    ) -> "Outcome":
+        outcome = object.__new__(cls)
+        outcome.structure, outcome.leaves, outcome.writes = structure, list(leaves), writes
+        outcome.is_plain = False  # it only allows a short cut
+        return outcome
+
     def _add(self, value: Value) -> int:
         self._values.append(ensure_alive(value))
         return len(self._values) - 1
 
+    @for_any_size
     def _fresh(self, leaf: Any) -> Fresh:
         index = self._add(value_of(leaf))
         if not is_array(leaf):
@@ -94,9 +115,17 @@ class Outcome:
         layout = entry_layout(leaf)
         in_c_order = layout.select([a for a, n in enumerate(layout.shape) if n > 1]).order
         order = None if in_c_order == tuple(sorted(in_c_order)) else layout.order
-        return Fresh(index, ARRAY, order, layout.writeable)
+        return Fresh(index, ARRAY, order, layout.writeable and not self._passes_for_a_view(leaf))
 
-    def _describe(self, leaf: Any, boundary: Boundary) -> Constant | Fresh | View | PickedView:
+    def _passes_for_a_view(self, leaf: Array | NDArray) -> bool:
+        """Whether a write to a result would have to reach an argument or another result."""
+        own = cell_of(leaf).root if type(leaf) is Array else None
+        if own is None or own.copies is None:
+            return False
+        others = (cell for cell in own.copies.cells if cell is not own)
+        return any(id(cell) in self._arguments or cell in self._uses for cell in others)
+
+    def _describe(self, leaf: object, boundary: "Boundary") -> Constant | Fresh | View | PickedView:
         if type(leaf) is not Array:
             return self._fresh(leaf) if is_array(leaf) else Constant(leaf)
         if not is_array(leaf):
@@ -110,7 +139,7 @@ class Outcome:
             return self._fresh(leaf)
         if id(cell.root) in self._arguments:
             return self._argument_view(leaf, boundary)
-        if not is_shared or type(cell) is PickedCell:
+        if not is_shared or isinstance(cell, PickedCell):
             return self._fresh(leaf)
         if cell not in self._owners:
             base = cell.layout._replace(writeable=True)
@@ -119,7 +148,8 @@ class Outcome:
             self._owners[cell] = Fresh(self._add(cell.read(base)), ARRAY, base.order), base
         return View(*self._owners[cell], region, leaf._kind, None)
 
-    def _argument_view(self, leaf: Array, boundary: Boundary) -> Fresh | View | PickedView:
+    @for_any_size
+    def _argument_view(self, leaf: Array, boundary: "Boundary") -> Fresh | View | PickedView:
         cell, region = cell_of(leaf), layout_of(leaf)
         position, base = self._arguments[id(cell.root)]
         access = plan(base, region) if type(cell) is Cell else None
@@ -143,7 +173,7 @@ class Outcome:
                 leaves[position] = leaves[position][()]
         return self.structure.unflatten(leaves)
 
-    def finish(self, arguments: Sequence[Any], values: Sequence[Value], leave: Exit) -> Any:
+    def finish(self, arguments: Sequence[object], values: Sequence[Value], leave: Exit) -> Any:
         """Do to these arguments what the call did to its own, and return what it returned."""
         made: dict[int, Any] = {}
 
@@ -177,6 +207,7 @@ class Outcome:
         return out
 
 
+@for_any_size
 def _long_axes(shape: Shape) -> list[int]:
     return [n for n in shape if n != 1]
 
@@ -214,6 +245,7 @@ def _part(array: Any, kind: Kind) -> Any:
     return array if kind is ARRAY else {REAL: np.real, IMAG: np.imag}[kind](array)
 
 
+@for_any_size
 def _rebuild(leaf: View, owner: Any) -> Any:
     base, region, access = leaf.base, leaf.region, leaf.access
     traced = type(owner) is Array

@@ -10,10 +10,10 @@ from typing import Any
 
 from functrans._core import pytree
 from functrans._core.errors import ArgumentError
-from functrans._transforms.devices import call_with_devices, involves_devices
+from functrans._transforms.devices import call_with_devices, involves_devices, keep_variables
 
 
-def require_function(function: Any) -> None:
+def require_function(function: object) -> None:
     if not callable(function):
         raise ArgumentError(
             f"a transform needs a function, but was given a {type(function).__name__}.",
@@ -31,7 +31,6 @@ class Transformed:
         require_function(function)
         functools.update_wrapper(self, function, updated=())
         self._run, self._options = run, options
-        self._rewrapped: dict[Any, Transformed] = {}
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         function = self.__wrapped__
@@ -39,27 +38,21 @@ class Transformed:
             function, args = types.MethodType(function, args[0]), args[1:]
         # As `entry_point` does, but with fewer frames, since transforms may nest deeply.
         context, options = contextvars.copy_context(), self._options
-        if not involves_devices(args, kwargs):
-            return context.run(self._run, function, args, kwargs, **options)
+        if involves_devices(args, kwargs):
 
-        def run(*args: Any, **kwargs: Any) -> Any:
-            return self._run(function, args, kwargs, **options)
+            def run(*args: object, **kwargs: object) -> Any:
+                return self._run(function, args, kwargs, **options)
 
-        return context.run(call_with_devices, run, args, kwargs)
+            out = context.run(call_with_devices, run, args, kwargs)
+        else:
+            out = context.run(self._run, function, args, kwargs, **options)
+        keep_variables(context)
+        return out
 
-    def _skips(self, first: Any, owner: type) -> bool:
+    def _skips(self, first: object, owner: type) -> bool:
         """A method's ``self`` is argument 0, unless that is the default and it is no pytree."""
         takes_first = 0 in (self._options.get("argnums"), self._options.get("in_dims"))
         return takes_first and isinstance(first, owner) and pytree.flatten(first)[1].is_leaf()
-
-    def _around(self, key: Any, wrap: Callable[[Any], Any]) -> "Transformed":
-        """The same transform of ``wrap(function)``. It is made once, so that jit keeps a cache."""
-        if key not in self._rewrapped:
-            twin = self._rewrapped[key] = type(self)(
-                self._run, wrap(self.__wrapped__), self._options
-            )
-            twin._owner = self._owner
-        return self._rewrapped[key]
 
     def __set_name__(self, owner: type, name: str) -> None:
         layer: Any = self
@@ -68,7 +61,7 @@ class Transformed:
                 layer._owner = owner
             layer = getattr(layer, "__wrapped__", None)
 
-    def __get__(self, instance: Any, owner: type | None = None) -> Any:
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
         return self if instance is None else types.MethodType(self, instance)
 
     def __reduce__(self) -> Any:

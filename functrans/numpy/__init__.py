@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import numpy as _numpy
 
+from functrans._core.lazy_imports import finish_imports as _finish_imports
+
 # Importing each of these registers its functions.
 from functrans.numpy import (  # noqa: F401
     _creation,
@@ -29,6 +31,7 @@ from functrans.numpy import (  # noqa: F401
     _ranges,
     _rearranging,
     _reductions,
+    _routes,
     _selection,
     _sets,
     _shapes,
@@ -45,6 +48,8 @@ from functrans.numpy import (  # noqa: F401
 from functrans.numpy._functional import vectorize  # noqa: F401
 from functrans.numpy._namespace import mirror as _mirror
 from functrans.numpy._subscripts import c_, mgrid, ogrid, r_  # noqa: F401
+
+_finish_imports(globals())
 
 if _TYPE_CHECKING:
     from numpy import *  # type: ignore[no-redef, assignment]  # noqa: F403

@@ -4,6 +4,7 @@ The layout of a result decides whether a later reshape is a view, so it must be 
 differently we computed the values. NumPy is asked, once for each shape and layout of the operands.
 """
 
+import contextlib
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -12,25 +13,27 @@ import numpy as np
 
 from functrans._array.array import Array, layout_of, read
 from functrans._array.constants import map_nested
-from functrans._array.layout import Layout, layout_of_ndarray
+from functrans._array.layout import Layout, dense, layout_of_ndarray
 from functrans._array.operands import as_array
-from functrans._array.registry import IMPLEMENTATIONS, Function
+from functrans._array.registry import IMPLEMENTATIONS, Implementation
 from functrans._array.views import is_scalar
 from functrans._core.dispatch import example
 from functrans._core.quiet import quietly
+from functrans._core.sizes import OPEN, for_any_size, peeking, sizes_of, typical
 from functrans._transforms.leaves import is_array
 
+_AS_IT_IS = contextlib.nullcontext()
 _REMEMBERED = 4096
 _layouts: dict[Any, Any] = {}
 
 
-def composed(*functions: Any) -> Callable[[Function], Function]:
+def composed(*functions: Any) -> Callable[[Implementation], Implementation]:
     """Like ``implements``. Whatever views the implementation returns, callers get new arrays.
 
     An array passed in as ``out``, by keyword or by position, must be returned by ``deliver``.
     """
 
-    def register(implementation: Function) -> Function:
+    def register(implementation: Implementation) -> Implementation:
         for function in functions:
             IMPLEMENTATIONS[function] = _laid_out(implementation, function)
         return implementation
@@ -52,12 +55,18 @@ def _laid_out(implementation: Callable[..., Any], function: Any) -> Callable[...
         results: list[Any] = []
         map_nested(results.append, made)
         layouts = None
-        if any(sum(n > 1 for n in np.shape(x)) > 1 for x in results):
-            layouts = _numpys_layouts(function, args, kwargs)
+        if any(map(_has_an_order, results)):
+            with peeking() if OPEN else _AS_IT_IS:
+                layouts = _numpys_layouts(function, args, kwargs)
         remaining = iter(layouts or ())
         return map_nested(lambda x: _new(x, next(remaining, None)), made)
 
     return run
+
+
+@for_any_size
+def _has_an_order(x: object) -> bool:
+    return sum(n > 1 for n in getattr(x, "shape", ())) > 1
 
 
 def _new(x: Any, layout: Layout | None) -> Any:
@@ -65,6 +74,8 @@ def _new(x: Any, layout: Layout | None) -> Any:
         x = as_array(x)
     if type(x) is not Array or is_scalar(x):
         return x
+    if OPEN and layout and sizes_of(x.shape) and layout.shape == tuple(map(typical, x.shape)):
+        layout = dense(x.shape, layout.order)
     fits = layout is not None and layout.shape == x.shape and not layout.is_contiguous()
     return Array(read(x), layout if fits else None)
 
@@ -82,8 +93,8 @@ def _key(x: Any) -> Any:
 def _stand_in(x: Any) -> Any:
     """A real array with an Array's layout, and with its values if it has any."""
     if type(x) is not Array:
-        return x
-    values = example(read(x))
+        return typical(x)
+    values: Any = example(read(x))
     if values is None:  # regular, ascending and positive, which suits most functions
         is_matrix = x.ndim > 1 and x.dtype.kind in "fc"
         values = np.eye(x.shape[-2], x.shape[-1]) + 1 if is_matrix else x.dtype.kind in "fc"

@@ -11,18 +11,23 @@ from functrans._array.array import Array, new_array
 from functrans._array.constants import map_nested
 from functrans._array.operands import as_array, fit, require, supported, value_of
 from functrans._array.registry import IMPLEMENTATIONS, implements, refuse_keywords
-from functrans._core.spec import Shape
+from functrans._core.sizes import sizes_of
+from functrans._core.spec import as_shape
 from functrans._ops.shapes import broadcast
+from functrans._ops.sizes import counting
 from functrans.numpy._decisions import decided
-
-
-def _shape(shape: Any) -> Shape:
-    return np.broadcast_to(0, shape).shape
 
 
 def check_device(device: Any) -> None:
     if device not in (None, "cpu"):
         raise ValueError(f'Device not understood. Only "cpu" is allowed, but received: {device}')
+
+
+def _copy_mode(copy: object) -> bool | None:
+    """The array API's adapters pass members of NumPy's enum, one of which has no truth."""
+    if isinstance(copy, str):
+        raise ValueError("strings are not allowed for 'copy' keyword. Use True/False/None instead.")
+    return None if copy is np._CopyMode.IF_NEEDED else bool(copy)
 
 
 @implements(np.array)
@@ -38,6 +43,8 @@ def array(
     like: Any = None,
 ) -> Any:
     target = None if dtype is None else supported(dtype)
+    if copy is not None and type(copy) is not bool:
+        copy = _copy_mode(copy)
     if type(object) is Array and not views.is_scalar(object):
         target = object.dtype if target is None else target
         if order in ("A", "a") and not copy and target == object.dtype:
@@ -121,7 +128,7 @@ def full(
     like: Any = None,
 ) -> Array:
     check_device(device)
-    shape = _shape(shape)
+    shape = as_shape(shape)
     value = value_of(fill_value, None if dtype is None else supported(dtype))
     axes = tuple(reversed(range(len(shape)))) if order in ("F", "f") else None
     return new_array(broadcast(fit(value, shape), shape), axes)
@@ -140,7 +147,7 @@ def full_like(
 ) -> Array:
     check_device(device)
     model = as_array(a)
-    shape = model.shape if shape is None else _shape(shape)
+    shape = model.shape if shape is None else as_shape(shape)
     dtype = model.dtype if dtype is None else dtype
     if len(shape) != model.ndim:
         is_fortran = order == "F" or (order == "A" and views.order_for(model, order))
@@ -197,7 +204,7 @@ def _from_sizes(function: Any) -> Any:
 
 
 for _function in (
-    *(np.zeros, np.ones, np.eye, np.identity, np.tri, np.indices),
+    *(np.tri, np.indices),
     *(np.diag_indices, np.tril_indices, np.triu_indices),
     *(np.bartlett, np.blackman, np.hamming, np.hanning),
 ):
@@ -207,6 +214,44 @@ for _function in (
 @implements(np.mask_indices)
 def mask_indices(n: Any, mask_func: Any, k: Any = 0) -> Any:
     return np.nonzero(as_array(mask_func(np.ones((operator.index(n),) * 2, int), k)))
+
+
+def _filled(number: int) -> Any:
+    def create(
+        shape: Any, dtype: Any = None, order: str = "C", *, device: Any = None, like: Any = None
+    ) -> Array:
+        size = decided(shape, "the size of a new array")
+        return full(size, number, dtype or float, order, device=device, like=like)
+
+    return create
+
+
+implements(np.zeros)(_filled(0))
+implements(np.ones)(_filled(1))
+
+
+@implements(np.eye)
+def eye(
+    N: Any,
+    M: Any = None,
+    k: Any = 0,
+    dtype: Any = float,
+    order: str = "C",
+    *,
+    device: Any = None,
+    like: Any = None,
+) -> Any:
+    rows, columns = as_shape(decided((N, N if M is None else M), "the size of a new array"))
+    if sizes_of((rows, columns)) is None:
+        return _from_sizes(np.eye)(N, M, k, dtype, order, device=device, like=like)
+    return (Array(counting(columns)) - Array(counting(rows))[:, None] == k).astype(
+        dtype or float, order
+    )
+
+
+@implements(np.identity)
+def identity(n: Any, dtype: Any = None, *, like: Any = None) -> Any:
+    return eye(n, dtype=dtype or float)
 
 
 IMPLEMENTATIONS[np.empty] = IMPLEMENTATIONS[np.zeros]

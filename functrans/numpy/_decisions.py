@@ -1,7 +1,7 @@
 """For functions whose shapes or dtypes depend on values that may be traced."""
 
 import functools
-from typing import Any
+from typing import Any, cast
 
 from functrans._array.array import Array
 from functrans._array.constants import map_nested
@@ -35,8 +35,8 @@ def holds(condition: Any, *, usually: bool, deciding: str) -> bool:
 
 def _holds_throughout(flag: Value, purpose: str) -> bool:
     while isinstance(flag, Tensor):
-        flag = all_true(flag, axes=tuple(range(flag.ndim))) if flag.ndim else flag
-        flag = flag.value if type(flag) is BatchedTensor else flag.decide(purpose)
+        whole = cast(Tensor, all_true(flag, axes=tuple(range(flag.ndim)))) if flag.ndim else flag
+        flag = whole.value if type(whole) is BatchedTensor else whole.decide(purpose)
     return bool(flag.all())
 
 

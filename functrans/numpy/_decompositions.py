@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import Array, result
+from functrans._array.array import Array, detached, result
 from functrans._array.operands import as_array, value_of
 from functrans._array.registry import implements, refuse_keywords
 from functrans._array.ufunc_methods import NO_VALUE
-from functrans._core.spec import Value
+from functrans._core.spec import Value, common_shape
 from functrans._ops import factorisations, matrices, pseudoinverse, spectra
 from functrans._ops.control import opaque
 from functrans._ops.linalg import adjoint, as_column, as_row
@@ -40,7 +40,7 @@ def qr(a: Any, mode: str = "reduced") -> Any:
     refuse_keywords("linalg.qr", mode=mode in ("raw", "economic", "e", "full", "f"))
     if mode not in ("reduced", "complete", "r"):
         raise ValueError(f"Unrecognized mode {mode!r}: use 'reduced', 'complete' or 'r'")
-    q, r = factorisations.qr(rectangular(as_array(a)), mode="reduced" if mode == "r" else mode)
+    q, r = factorisations.qr.each(rectangular(as_array(a)), mode="reduced" if mode == "r" else mode)
     return result(r) if mode == "r" else QRResult(result(q), result(r))
 
 
@@ -55,7 +55,7 @@ def _row(vectors: Value, index: int) -> Value:
 
 
 def hermitian_spectrum(matrix: Value, lower: bool, **options: Any) -> tuple[Value, Value]:
-    values, vectors = spectra.eigh(matrix, lower=lower, **options)
+    values, vectors = spectra.eigh.each(matrix, lower=lower, **options)
     if is_complex(vectors):  # the reduction to a real tridiagonal matrix leaves one row alone
         vectors = spectra.lock_phase(vectors, _row(vectors, 0 if lower else -1))
     return values, vectors
@@ -76,7 +76,7 @@ def eigvalsh(a: Any, UPLO: str = "L") -> Any:
 def real_if_possible(a: Array, arrays: list[Any]) -> list[Any]:
     """The eigenvalues of ``a`` and anything that follows them, made real if they are."""
     if a.dtype.kind == "c" or not unanimous(
-        np.all(arrays[0].imag == 0),
+        np.all(detached(arrays[0]).imag == 0),
         "whether the eigenvalues are real, and so their dtype,",
         "Pass a.astype(complex), or use eigh for a symmetric matrix.",
     ):
@@ -91,7 +91,7 @@ def _in_numpys_dtype(a: Array, *parts: Value) -> list[Any]:
 
 
 def general_spectrum(matrix: Value) -> tuple[Value, Value]:
-    values, vectors = spectra.eig(matrix)
+    values, vectors = spectra.eig.each(matrix)
     if matrix.size:  # LAPACK makes each vector's largest component real
         largest = argmax(absolute(real(opaque(vectors))), axis=matrix.ndim - 2)
         chosen = equal(as_row(largest), as_column(np.arange(matrix.shape[-1])))
@@ -108,7 +108,7 @@ def eig(a: Any) -> Any:
 @implements(np.linalg.eigvals)
 def eigvals(a: Any) -> Any:
     a = as_array(a)
-    return _in_numpys_dtype(a, spectra.eig(square(a))[0])[0]
+    return _in_numpys_dtype(a, spectra.eig.each(square(a))[0])[0]
 
 
 def _lock_singular_vectors(u: Value, v: Value) -> tuple[Value, Value]:
@@ -143,7 +143,7 @@ def svd(
         return _hermitian_svd(a, compute_uv)
     if not compute_uv:
         return svdvals(a)
-    u, values, vh = spectra.svd(rectangular(a), full_matrices=bool(full_matrices))
+    u, values, vh = spectra.svd.each(rectangular(a), full_matrices=bool(full_matrices))
     if is_complex(a) and a.size:
         u, v = _lock_singular_vectors(u, adjoint(vh))
         vh = adjoint(v)
@@ -175,10 +175,10 @@ def invert_above_cutoff(
 ) -> tuple[Any, Any]:
     """The pseudoinverse and the rank. A cutoff that the user chose ``truncates``."""
     cutoffs = [opaque(value_of(x, np.dtype(float))) for x in (relative, absolute)]
-    stack = np.broadcast_shapes(matrix.shape[:-2], *(x.shape for x in cutoffs))
+    stack = common_shape(matrix.shape[:-2], *(x.shape for x in cutoffs))
     wide = matrix.shape[-2] < matrix.shape[-1]
     matrix = broadcast(matrix, stack + matrix.shape[-2:])
-    inverse, rank = pseudoinverse.pinv(
+    inverse, rank = pseudoinverse.pinv.each(
         adjoint(matrix) if wide else matrix,
         *(broadcast(x, stack) for x in cutoffs),
         hermitian=hermitian,
@@ -233,7 +233,7 @@ def lstsq(a: Any, b: Any, rcond: Any = None) -> Any:
         raise np.linalg.LinAlgError(
             f"{ndim}-dimensional array given. Array must be two-dimensional"
         )
-    if len(a) != len(b):
+    if a.shape[0] != b.shape[0]:
         raise np.linalg.LinAlgError(
             f"Incompatible dimensions: a has {len(a)} rows, and b has {len(b)}"
         )

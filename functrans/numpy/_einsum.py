@@ -15,6 +15,7 @@ from functrans._array.layout import Layout, layout_of_ndarray, order_of_result
 from functrans._array.operands import as_array, cast, stand_in, supported
 from functrans._array.registry import implements
 from functrans._array.ufuncs import deliver
+from functrans._core.sizes import for_any_size, is_one, typical
 from functrans._core.spec import DType, NDArray, Shape, Value
 from functrans._ops import shapes
 from functrans._ops.linalg import matmul
@@ -114,9 +115,9 @@ def _check_lengths(inputs: Sequence[str], operands: Sequence[Array]) -> None:
         for label, n in zip(labels, x.shape, strict=True):
             if n != x.shape[labels.index(label)]:
                 raise ValueError(f"einsum: the axes {label!r} of shape {x.shape} differ in length")
-            if sizes.get(label, 1) == 1:
+            if is_one(sizes.get(label, 1)):
                 sizes[label] = n
-            elif n not in (1, sizes[label]):
+            elif not is_one(n) and n != sizes[label]:
                 raise ValueError(
                     "operands could not be broadcast together in einsum, "
                     f"with shapes {[x.shape for x in operands]}"
@@ -132,6 +133,7 @@ def _relabelled(x: Array, labels: str, wanted: str) -> Array:
     return view(x, layout._replace(shape=shape, strides=strides))
 
 
+@for_any_size
 def _term(x: Array, labels: str, dtype: DType) -> _Term:
     """An operand without its axes of length 1, so that nothing is left to broadcast."""
     distinct = "".join(dict.fromkeys(labels))
@@ -168,7 +170,8 @@ def _path(terms: Sequence[_Term], output: str, optimize: Any) -> Sequence[Shape]
     if len(terms) < 3 or not all(term.value.size for term in terms):
         return [tuple(range(len(terms)))]
     inputs = ",".join(term.labels for term in terms)
-    return _cheapest_path(f"{inputs}->{_among(output, inputs)}", *(t.value.shape for t in terms))
+    lengths = (tuple(map(typical, term.value.shape)) for term in terms)
+    return _cheapest_path(f"{inputs}->{_among(output, inputs)}", *lengths)
 
 
 def _contract(terms: list[_Term], output: str, optimize: Any) -> Value:
@@ -211,7 +214,7 @@ def _new(
     value: Value, subscripts: str, operands: Sequence[Array], optimize: Any, order: Any
 ) -> Any:
     """The result, laid out as NumPy's is."""
-    layouts = [layout_of(x)._replace(offset=0) for x in operands]
+    layouts = [layout_of(x)._replace(offset=0).at_present() for x in operands]
     if value.ndim == 1 or (optimize is False and not value.ndim):
         return result(value)
     if optimize is False:

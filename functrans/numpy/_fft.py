@@ -13,6 +13,7 @@ from functrans._array.operands import as_array, value_of
 from functrans._array.registry import implements, refuse_keywords
 from functrans._array.ufuncs import deliver
 from functrans._core.dispatch import Op
+from functrans._core.sizes import whole
 from functrans._core.spec import Value, filled
 from functrans._ops import fft as ops
 from functrans._ops.memory import part
@@ -41,7 +42,7 @@ def _transform(op: Op, x: Value, n: Any, axis: int, norm: Any) -> Value:
     axis = normalize_axis_index(axis, x.ndim)
     if n is None:
         n = 2 * (x.shape[axis] - 1) if op is ops.irfft else x.shape[axis]
-    if (n := operator.index(n)) < 1:
+    if (n := whole(n)) < 1:
         raise ValueError(f"Invalid number of FFT data points ({n}) specified.")
     if op is ops.rfft and x.dtype.kind == "c":
         raise TypeError("rfft takes a real signal, not a complex one")

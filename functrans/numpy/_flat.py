@@ -60,6 +60,9 @@ class FlatIterator(ArrayLike):
     def coords(self) -> Shape:
         return _coordinates(self.index, self.base.shape) if self.base.ndim else ()
 
+    def _as_operand(self) -> Array:
+        return as_array(self.copy())
+
     def copy(self) -> Any:
         return self.base.flatten()
 

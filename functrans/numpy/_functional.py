@@ -17,7 +17,7 @@ from functrans._array.layout import layout_of_ndarray, like_ufunc, order_of_resu
 from functrans._array.operands import as_array, has_array
 from functrans._array.registry import implements
 from functrans._core.dispatch import inside_transform
-from functrans._core.spec import Shape
+from functrans._core.spec import Shape, common_shape
 from functrans.numpy._creation import array
 from functrans.numpy._shapes import as_any_array
 
@@ -119,7 +119,7 @@ def _gathered(results: list[Any], shape: Shape, dtype: Any, order: Shape | None)
 
 def _over_elements(vectorized: Any, function: Callable[..., Any], operands: list[Any]) -> Outputs:
     arrays = [_any_array(x) for x in operands]
-    shape = np.broadcast_shapes(*(x.shape for x in arrays))
+    shape = common_shape(*(x.shape for x in arrays))
     dtypes, results = vectorized.otypes, []
     if dtypes is None:  # they are those of a trial call
         if any(not x.size for x in arrays):
@@ -159,7 +159,7 @@ def _over_blocks(vectorized: Any, function: Callable[..., Any], operands: list[A
         raise TypeError(f"expected {len(inputs)} positional arguments, got {len(operands)}")
     lengths: dict[str, int] = {}
     pairs = list(zip(map(_any_array, operands), inputs, strict=True))
-    lead = np.broadcast_shapes(*(_loop_shape(x.shape, names, lengths) for x, names in pairs))
+    lead = common_shape(*(_loop_shape(x.shape, names, lengths) for x, names in pairs))
 
     def whole(names: list[str]) -> Shape:
         if unknown := set(names) - lengths.keys():

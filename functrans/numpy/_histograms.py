@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import result
+from functrans._array.array import detached, result
 from functrans._array.operands import as_array, is_constant, require, value_of
 from functrans._array.registry import implements, refuse_keywords
 from functrans._core.errors import UnsupportedError, ValueDependenceError
@@ -83,7 +83,9 @@ def _given_edges(bins: Any) -> Any:
 
 def _estimated_count(data: Any, estimator: str, limits: Any) -> Any:
     refuse_keywords("histogram with a named estimator", range=not is_constant(limits))
-    limits = None if limits is None else tuple(value_of(limit).item() for limit in limits)
+    limits = (
+        None if limits is None else tuple(np.asarray(value_of(limit)).item() for limit in limits)
+    )
     return result(ordering.bin_count(value_of(data), estimator=estimator, limits=limits))
 
 
@@ -102,7 +104,7 @@ def _samples(a: Any, weights: Any) -> tuple[Any, Any]:
 
 def _bin_of(data: Any, edges: Any) -> Any:
     """Each sample's bin, where the first and the last are for those outside the edges."""
-    return np.searchsorted(edges, data, "right") - (data == edges[-1])
+    return np.searchsorted(edges, data, "right") - (detached(data) == detached(edges[-1]))
 
 
 @implements(np.histogram_bin_edges)

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from functrans._array.array import detached
 from functrans._array.operands import as_array, require
 from functrans.numpy._casting import converted
 from functrans.numpy._composition import composed
@@ -27,10 +28,12 @@ def _between_knots(x: Any, knots: Any, heights: Any) -> Any:
     start, end, width = heights[anchor], heights[piece + 1], np.diff(knots)[piece]
     offset = np.where((x < knots[0]) | (x > knots[-1]), 0, x - knots[anchor])
     with np.errstate(invalid="ignore"):
-        slope = np.diff(heights)[piece] / np.where(width == 0, 1, width)
+        slope = np.diff(heights)[piece] / np.where(detached(width) == 0, 1, width)
         line = start + slope * offset
-    stays_infinite = np.isinf(start) & (np.isfinite(end) | (start == end)) & ~np.isnan(x)
-    return np.where(stays_infinite | ((offset == 0) & ~np.isfinite(slope)), start, line)
+    stays_infinite = (
+        np.isinf(start) & (np.isfinite(end) | (detached(start) == detached(end))) & ~np.isnan(x)
+    )
+    return np.where(stays_infinite | ((detached(offset) == 0) & ~np.isfinite(slope)), start, line)
 
 
 @composed(np.interp)

@@ -1,7 +1,6 @@
 """Joining arrays into a new one, and splitting one into views."""
 
 import itertools
-import operator
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -15,6 +14,7 @@ from functrans._array.layout import in_c_order, order_of_result
 from functrans._array.operands import NUMBERS, as_array, promotion_type, supported, value_of
 from functrans._array.registry import implements
 from functrans._array.ufuncs import deliver
+from functrans._core.sizes import whole
 from functrans._core.spec import NDArray, Shape
 from functrans._ops import shapes
 from functrans.numpy._casting import require_castable
@@ -60,6 +60,16 @@ def _join(
     return deliver(result(value, order), out)
 
 
+def _is_many_rows(arrays: Any) -> bool:
+    """Whether it is one array, which had better not be taken apart to be joined again."""
+    return (
+        type(arrays) is Array
+        and arrays.size > 0
+        and arrays.flags.c_contiguous
+        and arrays.shape[:1] > (8,)
+    )
+
+
 def _listed(arrays: Any) -> list[Any]:
     if not hasattr(arrays, "__getitem__"):
         raise TypeError("arrays to join must be passed as a sequence, such as a list or a tuple")
@@ -72,6 +82,10 @@ def _listed(arrays: Any) -> list[Any]:
 def concatenate(
     arrays: Any, /, axis: Any = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
+    if _is_many_rows(arrays) and arrays.ndim > 1 and out is dtype is None and axis is not None:
+        axis = normalize_axis_index(axis, arrays.ndim - 1)
+        lengths = [n * len(arrays) if a == axis else n for a, n in enumerate(arrays.shape[1:])]
+        return stack(arrays, axis).reshape(lengths).copy()
     items = _listed(arrays)
     if axis is None:  # only here can a Python number take part, and it is weak
         common = supported(np.result_type(*map(promotion_type, items)))
@@ -93,6 +107,8 @@ def concatenate(
 def stack(
     arrays: Any, axis: int = 0, out: Any = None, *, dtype: Any = None, casting: Any = "same_kind"
 ) -> Any:
+    if _is_many_rows(arrays) and out is dtype is None:
+        return np.moveaxis(arrays, 0, axis).copy()
     items = [as_array(x) for x in _listed(arrays)]
     if len({x.shape for x in items}) > 1:
         raise ValueError("all input arrays must have the same shape")
@@ -102,11 +118,15 @@ def stack(
 
 @implements(np.vstack)
 def vstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    if _is_many_rows(tup) and dtype is None:
+        return concatenate(tup if tup.ndim > 2 else tup.reshape(len(tup), 1, -1))
     return concatenate([atleast_2d(x) for x in _listed(tup)], 0, dtype=dtype, casting=casting)
 
 
 @implements(np.hstack)
 def hstack(tup: Any, *, dtype: Any = None, casting: Any = "same_kind") -> Any:
+    if _is_many_rows(tup) and dtype is None:
+        return concatenate(tup, 1) if tup.ndim > 2 else tup.flatten()
     items = [atleast_1d(x) for x in _listed(tup)]
     return concatenate(items, 0 if items[0].ndim == 1 else 1, dtype=dtype, casting=casting)
 
@@ -134,7 +154,7 @@ def array_split(ary: Any, indices_or_sections: Any, axis: int = 0) -> list[Any]:
     array = as_any_array(ary)
     axis = normalize_axis_index(axis, array.ndim)
     if ndim_of(indices_or_sections):
-        cuts = [0, *map(operator.index, indices_or_sections), array.shape[axis]]
+        cuts = [0, *map(whole, indices_or_sections), array.shape[axis]]
     else:
         pieces = np.array_split(np.broadcast_to(0, array.shape[axis]), int(indices_or_sections))
         cuts = list(itertools.accumulate(map(len, pieces), initial=0))

@@ -10,7 +10,8 @@ import numpy as np
 from functrans._array.array import Array, result
 from functrans._array.operands import as_array, value_of
 from functrans._array.registry import implements
-from functrans._core.spec import DType, Value
+from functrans._core.sizes import typical
+from functrans._core.spec import DType, Value, common_shape
 from functrans._ops import determinants, linalg, shapes
 from functrans.numpy._products import dot, order_of_stack
 
@@ -72,7 +73,7 @@ def det(a: Any) -> Any:
 @implements(np.linalg.slogdet)
 def slogdet(a: Any) -> Any:
     a = as_array(a)
-    return SlogdetResult(*(per_matrix_result(x, a) for x in determinants.slogdet(square(a))))
+    return SlogdetResult(*(per_matrix_result(x, a) for x in determinants.slogdet.each(square(a))))
 
 
 @implements(np.linalg.solve)
@@ -84,7 +85,7 @@ def solve(a: Any, b: Any) -> Any:
         raise ValueError(
             f"solve: shapes {a.shape} and {b.shape} have a mismatch in their core dimension"
         )
-    np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    common_shape(a.shape[:-2], b.shape[:-2])
     solution = linalg.solve(matrix, linalg.as_column(columns) if rank == 1 else columns)
     solution = shapes.reshape(solution, solution.shape[:-1]) if rank == 1 else solution
     return result(solution, order_of_stack(solution.ndim, rank, (a, 2), (b, rank)))
@@ -150,8 +151,8 @@ def multi_dot(arrays: Any, *, out: Any = None) -> Any:
                 f"{x.ndim}-dimensional array given. Array must be two-dimensional"
             )
     first, last = factors[0], factors[-1]
-    sizes = [len(first) if first.ndim == 2 else 1, *map(len, factors[1:])]
-    sizes.append(last.shape[1] if last.ndim == 2 else 1)
+    sizes = [first.shape[0] if first.ndim == 2 else 1, *(x.shape[0] for x in factors[1:])]
+    sizes = [typical(n) for n in (*sizes, last.shape[1] if last.ndim == 2 else 1)]
 
     @functools.cache
     def cheapest(start: int, stop: int) -> tuple[int, int]:

@@ -1,14 +1,17 @@
 """Questions about shapes, dtypes and layouts, and the functions that turn arrays into text."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import normalize_axis_tuple
 
-from functrans._array.array import Array, shown
+from functrans._array.array import Array, note_text, shown
 from functrans._array.kinds import WEAK
-from functrans._array.operands import as_array, has_array, promotion_type, stand_in
+from functrans._array.operands import as_array, has_array, promotion_type, sketch
 from functrans._array.registry import IMPLEMENTATIONS, implements
+from functrans._core.spec import Shape, common_shape
 from functrans.numpy._decisions import decided
 
 
@@ -16,7 +19,7 @@ def _model(x: Any) -> Any:
     """Something plain of which NumPy would say the same as of ``x``, values aside."""
     if type(x) is Array and x._kind is WEAK:
         return promotion_type(x)
-    return stand_in(as_array(x)) if has_array(x) else x
+    return sketch(as_array(x)) if has_array(x) else x
 
 
 def ndim_of(x: Any) -> int:
@@ -32,13 +35,20 @@ def _from_metadata(function: Any) -> Any:
     return ask
 
 
-for _function in (np.shape, np.ndim, np.iscomplexobj, np.isrealobj, np.can_cast, np.common_type):
+for _function in (np.ndim, np.iscomplexobj, np.isrealobj, np.can_cast, np.common_type):
     IMPLEMENTATIONS[_function] = _from_metadata(_function)
+
+
+@implements(np.shape)
+def shape(a: Any) -> Shape:
+    return as_array(a).shape if has_array(a) else np.shape(a)
 
 
 @implements(np.size)
 def size(a: Any, axis: Any = None) -> int:
-    return np.size(_model(a), decided(axis, "an axis"))
+    lengths, axis = shape(a), decided(axis, "an axis")
+    axes = range(len(lengths)) if axis is None else normalize_axis_tuple(axis, len(lengths))
+    return math.prod(lengths[axis] for axis in axes)
 
 
 @implements(np.isscalar)
@@ -70,7 +80,7 @@ def min_scalar_type(a: Any, /) -> Any:
 
 @implements(np.broadcast_shapes)
 def broadcast_shapes(*args: Any) -> tuple[int, ...]:
-    return np.broadcast_shapes(*decided(args, "a shape"))
+    return common_shape(*decided(args, "a shape"))
 
 
 def _as_text(function: Any, parameter: str) -> Any:
@@ -82,7 +92,8 @@ def _as_text(function: Any, parameter: str) -> Any:
         value = shown(as_array(array))
         if value is None:
             return repr(array)
-        return function(np.asarray(value) if parameter != "x" else value, *args[1:], **kwargs)
+        text = function(np.asarray(value) if parameter != "x" else value, *args[1:], **kwargs)
+        return note_text(as_array(array), text)
 
     return show
 

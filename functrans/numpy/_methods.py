@@ -1,14 +1,17 @@
 """The methods and attributes of ndarray that are not about views."""
 
+import sys
+from types import ModuleType
 from typing import Any, NoReturn
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from functrans._array.array import Array
-from functrans._array.operands import stand_in
-from functrans._array.registry import IMPLEMENTATIONS, call, implements
-from functrans._core.errors import ArgumentError
+from functrans._array.array import Array, allocate, read
+from functrans._array.operands import sketch
+from functrans._array.registry import IMPLEMENTATIONS, NAMESPACE, call, implements
+from functrans._core.dispatch import decide
+from functrans._core.errors import ArgumentError, UnsupportedError
 
 
 def _key(name: str) -> Any:
@@ -60,13 +63,32 @@ def _partition(
 
 @implements(_key("device"))
 def _device(array: Array) -> str:
-    return stand_in(array).device
+    return sketch(array).device
 
 
 @implements(np.ndarray.to_device)
 def _to_device(array: Array, device: Any, /, *, stream: Any = None) -> Array:
-    stand_in(array).to_device(device, stream=stream)  # rejects all but the CPU
+    sketch(array).to_device(device, stream=stream)  # rejects all but the CPU
     return array
+
+
+@implements(NAMESPACE)
+def _namespace(api_version: Any) -> ModuleType:
+    np.empty(0).__array_namespace__(api_version=api_version)  # rejects what NumPy does not offer
+    return sys.modules["functrans.numpy"]
+
+
+@implements(np.ndarray.tobytes)
+def _tobytes(array: Array, order: Any = "C") -> bytes:
+    if array.dtype.kind in "fc":  # even under jit alone, whose graph may be differentiated later
+        raise UnsupportedError(
+            "the bytes of a traced array carry no derivative, so a cache keyed on them would "
+            "return a stale one.",
+            "Skip the cache while the function is being transformed.",
+        )
+    plain = allocate(array)
+    plain[...] = decide(read(array), "tobytes()")
+    return plain.tobytes(order)
 
 
 def _refusal(name: str, remedy: str) -> Any:

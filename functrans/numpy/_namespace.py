@@ -11,6 +11,7 @@ from functrans._array.constants import adopt
 from functrans._array.operands import has_array
 from functrans._array.registry import IMPLEMENTATIONS, call
 from functrans._core.dispatch import inside_transform
+from functrans._core.lazy_imports import finish_import
 
 _UFUNC_METHODS = ("reduce", "accumulate", "reduceat", "outer", "at")
 
@@ -57,6 +58,7 @@ def mirror(source: types.ModuleType, namespace: dict[str, Any]) -> tuple[list[st
     wrappers: dict[int, Any] = {}  # so that aliases such as abs and absolute stay one function
     public = [name for name in source.__all__ if not name.startswith("_")]
     for name in public:
+        finish_import(vars(source), name)
         original = vars(source).get(name)
         if name not in vars(source) or name in namespace or isinstance(original, types.ModuleType):
             continue

@@ -11,10 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from functrans._array.array import Array
+from functrans._array.array import Array, result
 from functrans._array.operands import as_array, value_of
 from functrans._array.registry import implements
+from functrans._array.ufunc_methods import over_rows
 from functrans._core.errors import UnsupportedError, ValueDependenceError
+from functrans._core.spec import filled
 from functrans._ops import spectra
 from functrans._ops.control import opaque
 from functrans.numpy._composition import composed
@@ -44,7 +46,13 @@ def _without_leading_zeros(p: Any, function: str) -> Any:
 @implements(np.polyval)
 def polyval(p: Any, x: Any) -> Any:
     x = _coefficients(x) if isinstance(x, np.poly1d) else as_array(x)[...]
-    return functools.reduce(lambda y, c: y * x + c, as_array(p), np.zeros_like(x))
+    if (p := as_array(p)).ndim != 1 or len(p) <= 32:
+        return functools.reduce(lambda y, c: y * x + c, p, np.zeros_like(x))
+    at = value_of(x, dtype := np.result_type(p, x))
+    start = filled(at.shape, dtype)
+    return result(
+        over_rows(lambda y, _, c, at: y * at + c, start, value_of(p, dtype), constants=[at])
+    )
 
 
 @implements(np.poly)
@@ -138,7 +146,7 @@ def _companion_eigenvalues(p: Any) -> Any:
         return as_array(np.zeros(0))
     companion = as_array(np.eye(len(p) - 1, k=-1, dtype=p.dtype))
     companion[0] = -p[1:] / p[0]
-    values = spectra.eig(square(companion))[0]
+    values = spectra.eig.each(square(companion))[0]
     return real_if_possible(companion, [per_matrix_result(values, companion)])[0]
 
 

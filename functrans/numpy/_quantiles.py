@@ -15,6 +15,7 @@ from functrans._array.array import Array
 from functrans._array.operands import as_array, require, value_of
 from functrans._array.ufunc_methods import NO_VALUE
 from functrans._array.ufuncs import deliver_exactly
+from functrans._core.sizes import as_number
 from functrans._ops import ordering
 from functrans._ops.reductions import kept_shape
 from functrans.numpy._composition import composed
@@ -88,7 +89,9 @@ class _Slices:
 
     def at(self, ranks: Any) -> Any:
         """For each row, its elements of these ranks, or the nearest that there are."""
-        ranks = np.maximum(np.minimum(np.atleast_2d(ranks).astype(np.intp), self.count - 1), 0)
+        ranks = np.maximum(
+            np.minimum(np.atleast_2d(as_number(ranks)).astype(np.intp), self.count - 1), 0
+        )
         return np.take_along_axis(self.ordered, ranks, 1)
 
     def shaped(self, found: Any, leading: tuple[int, ...] = ()) -> Any:
@@ -122,7 +125,7 @@ def _interpolated(slices: _Slices, position: Any, last: Any, is_weak: bool) -> A
 
 def _unweighted(slices: _Slices, q: Any, method: str, is_weak: bool) -> Any:
     count = slices.count
-    if type(count) is not int and q.dtype.kind == "f":
+    if type(count) is Array and q.dtype.kind == "f":
         count = count.astype(q.dtype)
     if method in _DISCRETE:
         return slices.at(_DISCRETE[method](count, q))

@@ -5,8 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from functrans._array.array import Array
 from functrans._array.operands import as_array, promotion_type, require, supported
 from functrans._array.registry import refuse_keywords
+from functrans._core.sizes import Size, sizes_of, whole
+from functrans._ops.pointwise import convert
+from functrans._ops.sizes import counting
 from functrans.numpy._composition import composed
 from functrans.numpy._creation import check_device
 from functrans.numpy._metadata import ndim_of
@@ -14,6 +18,8 @@ from functrans.numpy._metadata import ndim_of
 
 def count_steps(start: Any, stop: Any, step: Any) -> int:
     """The length of a range. It alone is decided, so that its elements stay traced."""
+    if sizes_of((start, stop)) and all(type(x) in (int, Size) for x in (start, stop, step)):
+        return max(-((start - stop) // step), 0)
     require(step != 0, ZeroDivisionError, "division by zero")
     return max(int(np.ceil((stop - start) / step)), 0)
 
@@ -35,7 +41,7 @@ def arange(
     natural = np.result_type(np.intp, *(as_array(x).dtype for x in (start, stop, step)))
     dtype = supported(natural if dtype is None else dtype)
     refuse_keywords("arange", step=natural.kind == "c", dtype=dtype.kind == "b")
-    counts = np.arange(count_steps(start, stop, step), dtype=dtype)
+    counts = Array(convert(counting(count_steps(start, stop, step)), dtype))
     # NumPy steps by the difference of the first two elements, once they have the dtype.
     first, second = (as_array(x).astype(dtype) for x in (start, start + step))
     return first + counts * (second - first)
@@ -54,12 +60,12 @@ def linspace(
     device: Any = None,
 ) -> Any:
     check_device(device)
-    if (num := operator.index(num)) < 0:
+    if (num := whole(num)) < 0:
         raise ValueError(f"Number of samples, {num}, must be non-negative.")
     working = np.result_type(promotion_type(start), promotion_type(stop), 1.0)
     first, last = (as_array(x).astype(working) for x in (start, stop))
     span, intervals = last - first, num - 1 if endpoint else num
-    counts = np.arange(num, dtype=working).reshape(num, *(1,) * span.ndim)
+    counts = Array(convert(counting(num), working)).reshape(num, *(1,) * span.ndim)
     step = span / intervals if intervals > 0 else np.nan
     offsets = counts * (step if intervals > 0 else span)
     is_floored = dtype is not None and np.issubdtype(dtype, np.integer)
@@ -113,9 +119,13 @@ def vander(x: Any, N: Any = None, increasing: bool = False) -> Any:
     base = as_array(x)
     if base.ndim != 1:
         raise ValueError("x must be a one-dimensional array or sequence.")
-    powers = [np.ones(len(base), np.promote_types(base.dtype, int))]
+    powers = [np.ones_like(base, np.promote_types(base.dtype, int))]
     if (count := len(base) if N is None else operator.index(N)) <= 0:
         return np.zeros((len(base), count), powers[0].dtype)
+    if count > 32:
+        factors = np.repeat(base[:, None], count - 1, 1)
+        table = np.cumprod(np.concatenate([powers[0][:, None], factors], 1), 1)
+        return table if increasing else table[:, ::-1].copy()
     for _ in range(1, count):
         powers.append(powers[-1] * base)
     return np.stack(powers if increasing else powers[::-1], 1)

@@ -10,7 +10,9 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from functrans._array.array import Array
 from functrans._array.operands import as_array, is_constant, require
 from functrans._array.registry import implements
+from functrans._core.sizes import is_symbolic, whole
 from functrans._ops.shapes import along
+from functrans._ops.sizes import counting
 from functrans.numpy._composition import composed
 from functrans.numpy._decisions import decided
 from functrans.numpy._flat import FlatIterator
@@ -98,6 +100,17 @@ def delete(arr: Any, obj: Any, axis: Any = None) -> Any:
     return _pick(array, axis, kept)
 
 
+def _wrapped(index: int, length: int) -> int:
+    """``index % length``, in a form that keeps a symbolic length simple."""
+    return (
+        index
+        if 0 <= index <= length
+        else index + length
+        if -length <= index < 0
+        else index % length
+    )
+
+
 @composed(np.roll)
 def roll(a: Any, shift: Any, axis: Any = None) -> Any:
     array: Any = as_array(a)
@@ -112,10 +125,10 @@ def roll(a: Any, shift: Any, axis: Any = None) -> Any:
         if not length:
             continue
         if is_constant(steps):
-            head, tail = np.split(array, [-int(steps) % length], turned)
+            head, tail = np.split(array, [_wrapped(-int(steps), length)], turned)
             array = np.concatenate([tail, head], turned)
         else:
-            sources = np.arange(length) - as_array(steps).astype(np.intp)
+            sources = Array(counting(length)) - as_array(steps).astype(np.intp)
             array = _pick(array, turned, sources % length)
     return array[...]
 
@@ -127,7 +140,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
     counts = decided(repeats, "the size of a repetition")
     if np.size(counts) != 1:
         return _pick(array, axis, np.repeat(np.arange(length), counts))
-    count = len(np.repeat(False, counts))  # NumPy's own validation
+    count = counts if is_symbolic(counts) else len(np.repeat(False, counts))  # NumPy validates it
     spread = np.broadcast_to(np.expand_dims(array, axis + 1), _resized(array, axis, length, count))
     return spread.reshape(_resized(array, axis, length * count))
 
@@ -135,7 +148,7 @@ def repeat(a: Any, repeats: Any, axis: Any = None) -> Any:
 @composed(np.tile)
 def tile(A: Any, reps: Any) -> Any:
     array = as_array(A)
-    counts = [operator.index(n) for n in (reps if np.iterable(reps) else [reps])]
+    counts = [whole(n) for n in (reps if np.iterable(reps) else [reps])]
     ndim = max(array.ndim, len(counts))
     shape = (1,) * (ndim - array.ndim) + array.shape
     pairs = list(zip([1] * (ndim - len(counts)) + counts, shape, strict=True))
@@ -185,7 +198,7 @@ def _diagonal_numbers(array: Array) -> Any:
     """Which diagonal each element of a matrix lies on. A vector stands for every row of one."""
     if not array.ndim:
         raise TypeError("a triangle needs an array with at least one axis")
-    return np.arange(array.shape[-1]) - np.arange(array.shape[-2:][0])[:, None]
+    return Array(counting(array.shape[-1])) - Array(counting(array.shape[-2:][0]))[:, None]
 
 
 @composed(np.tril)

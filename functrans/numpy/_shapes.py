@@ -1,5 +1,6 @@
 """Functions that add, move, flip and trim axes. Each is a view exactly where NumPy's is."""
 
+import operator
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,11 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from functrans._array import views
 from functrans._array.array import Array, layout_of, view
 from functrans._array.layout import Layout
-from functrans._array.operands import as_array, stand_in, value_of
+from functrans._array.operands import as_array, sketch, value_of
 from functrans._array.registry import implements
+from functrans._core.sizes import for_any_size, is_one
+from functrans._core.spec import Shape, common_shape
+from functrans._ops.sizes import own_zeros
 from functrans.numpy._metadata import ndim_of
 
 
@@ -41,24 +45,32 @@ def rollaxis(a: Any, axis: int, start: int = 0) -> Any:
     return views.transpose(as_any_array(a), np.rollaxis(numbered, axis, start).shape)
 
 
+def _with_unit_axes(function: Any, array: Any, *args: Any) -> Shape:
+    """The shape that a function gives, which only adds or drops axes of length 1."""
+    others = (n for n in array.shape if not is_one(n))
+    return tuple(1 if n == 1 else next(others) for n in function(sketch(array), *args).shape)
+
+
 @implements(np.expand_dims)
 def expand_dims(a: Any, axis: Any) -> Any:
     array = as_any_array(a)
-    return views.reshape(array, np.expand_dims(stand_in(array), axis).shape)
+    return views.reshape(array, _with_unit_axes(np.expand_dims, array, axis))
 
 
 @implements(np.squeeze, np.ndarray.squeeze)
 def squeeze(a: Any, axis: Any = None) -> Any:
     array = as_array(a) if isinstance(a, np.generic) else as_any_array(a)
-    shape = np.squeeze(stand_in(array), axis).shape
-    return array if shape == array.shape else views.reshape(array, shape)
+    if axis is None:  # which leaves a guard that no symbolic size is 1
+        axis = tuple(a for a, n in enumerate(array.shape) if n == 1)
+    shape = _with_unit_axes(np.squeeze, array, axis)
+    return array if len(shape) == array.ndim else views.reshape(array, shape)
 
 
 def _at_least(function: Any) -> Any:
     def widen(*arys: Any) -> Any:
         arrays = [as_any_array(x) for x in arys]
-        shapes = [function(stand_in(x)).shape for x in arrays]
-        out = [x if x.shape == s else x.reshape(s) for x, s in zip(arrays, shapes, strict=True)]
+        shapes = [_with_unit_axes(function, x) for x in arrays]
+        out = [x if x.ndim == len(s) else x.reshape(s) for x, s in zip(arrays, shapes, strict=True)]
         return out[0] if len(out) == 1 else tuple(out)
 
     return widen
@@ -73,8 +85,9 @@ atleast_1d, atleast_2d, atleast_3d = (
 @implements(np.broadcast_arrays)
 def broadcast_arrays(*args: Any, subok: bool = False) -> tuple[Any, ...]:
     arrays = [as_any_array(x) for x in args]
-    shape = np.broadcast_shapes(*(x.shape for x in arrays))
+    shape = common_shape(*(x.shape for x in arrays))
 
+    @for_any_size
     def stretch(x: Any) -> Any:
         if type(x) is not Array:
             return np.broadcast_arrays(x, np.broadcast_to(0, shape))[0]
@@ -111,7 +124,7 @@ def fliplr(m: Any) -> Any:
 @implements(np.rot90)
 def rot90(m: Any, k: int = 1, axes: Any = (0, 1)) -> Any:
     array = as_any_array(m)
-    np.rot90(stand_in(array), 0, axes)  # rejects bad axes
+    np.rot90(sketch(array), 0, axes)  # rejects bad axes
     first, second = axes
     for _ in range(int(k) % 4):
         array = np.swapaxes(np.flip(array, second), first, second)
@@ -141,8 +154,10 @@ def trim_zeros(filt: Any, trim: str = "fb", axis: Any = None) -> Any:
 @implements(np.diagonal, np.ndarray.diagonal)
 def diagonal(a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1) -> Array:
     array = as_array(a)
-    length = np.diagonal(stand_in(array), offset, axis1, axis2).shape[-1]
+    np.diagonal(sketch(array), offset := operator.index(offset), axis1, axis2)  # rejects bad axes
     layout, axes = layout_of(array), (axis1 % array.ndim, axis2 % array.ndim)
+    rows, columns = layout.select(axes).shape
+    length = max(min(rows + min(offset, 0), columns - max(offset, 0)), 0)
     rest = layout.select([axis for axis in range(array.ndim) if axis not in axes])
     down, across = (layout.strides[axis] for axis in axes)
     start = layout.offset + (offset * across if offset > 0 else -offset * down) * (length > 0)
@@ -156,7 +171,7 @@ def diag(v: Any, k: int = 0) -> Any:
         return diagonal(array, k)
     if array.ndim != 1:
         raise ValueError("Input must be 1- or 2-d.")
-    size = len(array) + abs(k)
-    matrix = as_array(np.zeros((size, size), array.dtype))
-    matrix[: size - k].reshape(-1)[(k if k >= 0 else -k * size) :: size + 1][: len(array)] = array
+    size = array.size + abs(k)
+    matrix = Array(own_zeros((size, size), array.dtype))
+    matrix[: size - k].reshape(-1)[(k if k >= 0 else -k * size) :: size + 1][: array.size] = array
     return matrix

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
-from functrans._array.array import Array
+from functrans._array.array import Array, detached
 from functrans._array.operands import NUMBERS, as_array, is_constant, promote, value_of
 from functrans._array.registry import implements
 from functrans._array.ufunc_methods import NO_VALUE
@@ -131,7 +131,9 @@ def unwrap(p: Any, discont: Any = None, axis: int = -1, *, period: Any = 2 * mat
     half = period // 2 if dtype.kind in "iu" else period / 2
     wrapped = np.mod(jumps + half, period) - half
     # A jump of just half a period could go either way, and keeps its direction.
-    wrapped = np.where((wrapped == -half) & (jumps > 0) & (2 * half == period), half, wrapped)
+    wrapped = np.where(
+        (wrapped == -half) & (jumps > 0) & (2 * detached(half) == detached(period)), half, wrapped
+    )
     is_small = abs(jumps) < (period / 2 if discont is None else discont)
     unwrapped = p.astype(dtype)
     later = _neighbours(unwrapped, axis)[1]

@@ -63,6 +63,7 @@ def sort(
 ) -> Any:
     _validate(np.sort, kind=kind, order=order, stable=stable, descending=descending)
     array, axis = _with_axis(a, axis)
+    array = Array(value_of(array))  # so that a view is read once
     return take_along_axis(array, _stable_order(array, axis, descending), axis)
 
 

@@ -10,9 +10,9 @@ from numpy.lib.array_utils import normalize_axis_tuple
 from functrans._array.array import Array, cell_of, is_contiguous, layout_of, view
 from functrans._array.cell import note_layout_mattered
 from functrans._array.layout import Layout, dense
-from functrans._array.operands import stand_in
 from functrans._array.registry import implements
 from functrans._core.errors import ArgumentError
+from functrans._core.spec import as_shape
 from functrans.numpy._decisions import decided
 from functrans.numpy._shapes import as_any_array
 
@@ -24,9 +24,16 @@ def sliding_window_view(
     array, window = as_any_array(x), decided(window_shape, "the shape of a window")
     if type(array) is not Array:
         return stride_tricks.sliding_window_view(array, window, axis, writeable=writeable)
-    shape = stride_tricks.sliding_window_view(stand_in(array), window, axis).shape
     layout, ndim = layout_of(array), array.ndim
     axes = range(ndim) if axis is None else normalize_axis_tuple(axis, ndim, allow_duplicate=True)
+    widths, lengths = as_shape(window), list(array.shape)
+    if len(widths) != len(axes):
+        raise ValueError(f"a window of shape {widths} does not fit the axes {tuple(axes)}")
+    for along, width in zip(axes, widths, strict=True):
+        if lengths[along] < width:
+            raise ValueError("window shape cannot be larger than input array shape")
+        lengths[along] -= width - 1
+    shape = (*lengths, *widths)
     strides = layout.strides + layout.select(axes).strides
     return view(array, Layout(layout.offset, shape, strides, writeable and layout.writeable))
 

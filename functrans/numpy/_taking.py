@@ -9,6 +9,8 @@ from functrans._array.array import Array
 from functrans._array.operands import as_array, promote, require
 from functrans._array.registry import implements
 from functrans._array.ufuncs import deliver_exactly
+from functrans._ops.shapes import reshape
+from functrans._ops.sizes import counting
 from functrans.numpy._casting import converted
 from functrans.numpy._composition import composed
 
@@ -54,7 +56,8 @@ def _key_along(shape: tuple[int, ...], indices: Any, axis: int) -> tuple[Any, ..
         raise IndexError("`indices` must be an integer array")
     if indices.ndim != len(shape):
         raise ValueError("`indices` and `arr` must have the same number of dimensions")
-    key = list(np.indices(shape, sparse=True))
+    ndim = len(shape)
+    key = [Array(reshape(counting(n), (n, *[1] * (ndim - 1 - a)))) for a, n in enumerate(shape)]
     key[normalize_axis_index(axis, len(shape))] = indices
     return tuple(key)
 

@@ -4,8 +4,11 @@ from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 import numpy as _numpy
 
+from functrans._core.lazy_imports import finish_imports as _finish_imports
 from functrans.numpy import _decompositions, _linalg, _norms  # noqa: F401
 from functrans.numpy._namespace import mirror as _mirror
+
+_finish_imports(globals())
 
 if _TYPE_CHECKING:
     from numpy.linalg import *  # noqa: F403

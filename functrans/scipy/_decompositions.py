@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from functrans._array.array import result
+from functrans._array.array import Array, result
 from functrans._array.operands import as_array
 from functrans._array.registry import refuse_keywords
 from functrans._core.errors import UnsupportedError
@@ -41,7 +41,7 @@ def cho_factor(
     factor = cholesky(a, lower, overwrite_a, check_finite)
     if not BEFORE_1_18:
         return factor, np.full(factor.shape[:-2], lower)
-    written = np.tri(factor.shape[-1], dtype=bool)
+    written = Array(matrices.up_to_diagonal(*factor.shape[-2:]))
     packed = np.where(written if lower else written.T, factor, as_array(a))
     return packed, np.full(factor.shape[:-2], lower) if factor.ndim > 2 else lower
 
@@ -52,7 +52,7 @@ def _lu(a: Any, check_finite: bool) -> tuple[Value, Value]:
         raise UnsupportedError(
             "the LU factorisation of a traced matrix needs it to be square.", "Use qr instead."
         )
-    packed, pivots = factorisations.lu(a)
+    packed, pivots = factorisations.lu.each(a)
     return packed, pivots
 
 
@@ -155,7 +155,7 @@ def _eigvals(
     refuse_keywords(
         "scipy.linalg.eigvals", b=b is not None, homogeneous_eigvals=homogeneous_eigvals
     )
-    return result(spectra.eig(require_square(*operands(a, check_finite=check_finite)))[0])
+    return result(spectra.eig.each(require_square(*operands(a, check_finite=check_finite)))[0])
 
 
 def _standard_form(a: Value, b: Value, lower: bool, kind: int) -> tuple[Value, Value]:

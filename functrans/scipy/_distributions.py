@@ -13,7 +13,10 @@ import numpy as np
 import scipy.special as sc
 from scipy import stats
 
-Formula = Callable[..., Any]
+from functrans._core.spec import NDArray
+from functrans.scipy._distribution_ops import skewnorm_cdf, skewnorm_ppf, vonmises_cdf, vonmises_ppf
+
+StandardForm = Callable[..., Any]
 
 LOG_2, LOG_PI = math.log(2), math.log(math.pi)
 LOG_ROOT_2_PI, ROOT_2 = (LOG_2 + LOG_PI) / 2, math.sqrt(2)
@@ -23,19 +26,22 @@ LOG_ROOT_2_PI, ROOT_2 = (LOG_2 + LOG_PI) / 2, math.sqrt(2)
 class Formulas:
     """A formula that is left out is derived from the others, except for ``ppf``."""
 
-    log_density: Formula
-    cdf: Formula
-    sf: Formula
-    ppf: Formula | None = None
-    density: Formula | None = None
-    logcdf: Formula | None = None
-    logsf: Formula | None = None
-    is_valid: Formula | None = None  # by default, every shape parameter must be positive
-    upper: Formula | None = None  # the end of the support, where it depends on the parameters
+    log_density: StandardForm
+    cdf: StandardForm
+    sf: StandardForm
+    ppf: StandardForm | None = None
+    density: StandardForm | None = None
+    logcdf: StandardForm | None = None
+    logsf: StandardForm | None = None
+    is_valid: StandardForm | None = None  # by default, every shape parameter must be positive
+    upper: StandardForm | None = None  # the end of the support, where it depends on the parameters
+    lower: StandardForm | None = None
     is_open: bool = False  # whether the density is zero at the very ends of the support
 
 
-def _by_log_sf(log_density: Formula, logsf: Formula, ppf: Formula, **rest: Any) -> Formulas:
+def _by_log_sf(
+    log_density: StandardForm, logsf: StandardForm, ppf: StandardForm, **rest: Any
+) -> Formulas:
     return Formulas(
         log_density,
         cdf=lambda *point: -np.expm1(logsf(*point)),
@@ -47,7 +53,10 @@ def _by_log_sf(log_density: Formula, logsf: Formula, ppf: Formula, **rest: Any) 
 
 
 def _symmetric(
-    log_density: Formula, cdf: Formula, ppf: Formula, logcdf: Formula | None = None
+    log_density: StandardForm,
+    cdf: StandardForm,
+    ppf: StandardForm,
+    logcdf: StandardForm | None = None,
 ) -> Formulas:
     logsf = (lambda z, *shapes: logcdf(-z, *shapes)) if logcdf else None
     return Formulas(
@@ -123,7 +132,48 @@ def _binomial_mass(k: Any, n: Any, p: Any) -> Any:
     return _trials_mass(_log_ways(k, failures), k, failures, p)
 
 
+def _log_normal_mass(a: NDArray, b: NDArray) -> NDArray:
+    """Between two points. It is taken in the lower tail, where the digits are."""
+    is_upper = a > -b
+    low, high = (sc.log_ndtr(np.where(is_upper, -x, y)) for x, y in ((b, a), (a, b)))
+    return high + np.log(-np.expm1(low - high))
+
+
+def _truncated_ppf(q: NDArray, a: NDArray, b: NDArray) -> NDArray:
+    sign = np.where(a > -b, -1, 1)
+    return sign * sc.ndtri((1 - q) * sc.ndtr(sign * a) + q * sc.ndtr(sign * b))
+
+
 FORMULAS: dict[Any, Formulas] = {
+    stats.truncnorm: Formulas(
+        lambda z, a, b: _normal(z) - _log_normal_mass(a, b),
+        cdf=lambda z, a, b: np.exp(_log_normal_mass(a, z) - _log_normal_mass(a, b)),
+        sf=lambda z, a, b: np.exp(_log_normal_mass(z, b) - _log_normal_mass(a, b)),
+        ppf=_truncated_ppf,
+        is_valid=lambda a, b: a < b,
+        lower=lambda a, b: a,
+        upper=lambda a, b: b,
+    ),
+    stats.skewnorm: Formulas(
+        lambda z, a: LOG_2 + _normal(z) + sc.log_ndtr(a * z),
+        cdf=skewnorm_cdf,
+        sf=lambda z, a: skewnorm_cdf(-z, -a),
+        ppf=skewnorm_ppf,
+        is_valid=np.isfinite,
+    ),
+    stats.vonmises: Formulas(
+        lambda z, kappa: -2 * kappa * np.sin(z / 2) ** 2 - np.log(2 * math.pi * sc.i0e(kappa)),
+        cdf=vonmises_cdf,
+        sf=lambda z, kappa: 1 - vonmises_cdf(z, kappa),
+        ppf=vonmises_ppf,
+        is_valid=lambda kappa: kappa >= 0,
+    ),
+    stats.halfcauchy: Formulas(
+        lambda z: LOG_2 - LOG_PI - np.log1p(z * z),
+        cdf=lambda z: 2 / math.pi * np.arctan(z),
+        sf=lambda z: 2 / math.pi * np.arctan2(1, z),
+        ppf=lambda q: np.tan(math.pi / 2 * q),
+    ),
     stats.norm: _symmetric(_normal, sc.ndtr, sc.ndtri, sc.log_ndtr),
     stats.t: _symmetric(_student, lambda z, df: sc.stdtr(df, z), lambda q, df: sc.stdtrit(df, q)),
     stats.cauchy: _symmetric(

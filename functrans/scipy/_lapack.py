@@ -8,7 +8,7 @@ import scipy
 
 from functrans._array.array import result
 from functrans._array.operands import as_array, require, value_of
-from functrans._core.spec import Value
+from functrans._core.spec import Value, common_shape
 from functrans._ops.linalg import as_column
 from functrans._ops.shapes import broadcast, reshape
 
@@ -46,7 +46,7 @@ def at_least_matrix(a: Value) -> Value:
 
 
 def common_stack(*stacks: Value) -> list[Value]:
-    shape = np.broadcast_shapes(*(x.shape[:-2] for x in stacks))
+    shape = common_shape(*(x.shape[:-2] for x in stacks))
     return [broadcast(x, shape + x.shape[-2:]) for x in stacks]
 
 

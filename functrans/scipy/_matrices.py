@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import scipy.linalg
 
-from functrans._array.array import result
+from functrans._array.array import detached, result
 from functrans._array.operands import as_array, value_of
 from functrans._array.registry import refuse_keywords
-from functrans._core.spec import Value
+from functrans._core.spec import Value, common_shape
 from functrans.numpy._composition import composed
 from functrans.numpy._decisions import unanimous
 from functrans.numpy._linalg import square
@@ -35,7 +35,7 @@ def sqrtm(A: Any, disp: Any = _NOT_GIVEN, blocksize: Any = _NOT_GIVEN) -> Any:
     a = _argument(as_array(A))
     root = result(_matrix_ops.sqrtm(a))
     is_real = a.dtype.kind == "f" and unanimous(
-        np.all(root.imag == 0),
+        np.all(detached(root).imag == 0),
         "whether the square root is real, and so its dtype,",
         "Pass A.astype(complex).",
     )
@@ -61,7 +61,7 @@ def norm(
 @composed(scipy.linalg.block_diag)
 def block_diag(*arrs: Any) -> Any:
     blocks = [result(at_least_matrix(value_of(x))) for x in arrs]
-    stack = np.broadcast_shapes(*(x.shape[:-2] for x in blocks))
+    stack = common_shape(*(x.shape[:-2] for x in blocks))
     height, width = (sum(x.shape[axis] for x in blocks) for axis in (-2, -1))
     whole = as_array(np.zeros((*stack, height, width), np.result_type(*(x.dtype for x in blocks))))
     top = left = 0

@@ -11,7 +11,13 @@ import numpy as np
 import scipy.linalg
 
 from functrans._core.dispatch import RESULT
-from functrans._core.spec import NDArray, Spec, Value, filled, spec_of
+from functrans._core.spec import Flags, NDArray, Seeds, Spec, Value, filled, spec_of
+from functrans._ops.conditions import (
+    is_matrix,
+    is_square,
+    is_system,
+    one_dtype,
+)
 from functrans._ops.control import opaque
 from functrans._ops.determinants import slogdet
 from functrans._ops.linalg import adjoint, nan_where, per_matrix, sum_terms
@@ -40,6 +46,7 @@ expm = stacked_op(
     jvp=lambda tangents, out, a: _expm_change(a, tangents[0]),
     vjp=lambda cotangent, wanted, out, a: [_expm_change(adjoint(a), cotangent)],
     saves=lambda wanted: (0,),
+    accepts=is_square,
 )
 
 
@@ -55,11 +62,16 @@ def _sylvester_jvp(tangents: Sequence[Value], out: Value, a: Value, b: Value, q:
 
 
 def _sylvester_vjp(
-    cotangent: Value, wanted: Sequence[bool], out: Value, a: Value, b: Value, q: Value
-) -> list[Value]:
+    cotangent: Value, wanted: Flags, out: Value, a: Value, b: Value, q: Value
+) -> Seeds:
     by_q = sylvester(adjoint(a), adjoint(b), cotangent)
     by_a = -(by_q @ adjoint(out)) if wanted[0] else None
     return [by_a, -(adjoint(out) @ by_q) if wanted[1] else None, by_q]
+
+
+def _sylvester_accepts(a: Value, b: Value, q: Value) -> bool:
+    one_stack = a.shape[:-2] == b.shape[:-2] == q.shape[:-2]
+    return one_stack and is_system(a, q) and is_square(b) and q.shape[-1] == b.shape[-1]
 
 
 # The X for which `a @ X + X @ b == q`.
@@ -70,11 +82,60 @@ sylvester = stacked_op(
     jvp=_sylvester_jvp,
     vjp=_sylvester_vjp,
     saves=lambda wanted: (0, 1, RESULT),
+    accepts=_sylvester_accepts,
+)
+
+
+def _stein_jvp(tangents: Seeds, out: Value, a: Value, q: Value) -> Value:
+    change = tangents[0]
+    by_a = None if change is None else change @ out @ adjoint(a) + a @ out @ adjoint(change)
+    return stein(a, sum_terms(by_a, tangents[1]))
+
+
+def _stein_vjp(cotangent: Value, wanted: Flags, out: Value, a: Value, q: Value) -> Seeds:
+    by_q = stein(adjoint(a), cotangent)
+    return [by_q @ a @ adjoint(out) + adjoint(by_q) @ a @ out if wanted[0] else None, by_q]
+
+
+# The X for which `X - a @ X @ adjoint(a) == q`.
+stein = stacked_op(
+    "solve_discrete_lyapunov",
+    lambda a, q: for_each_matrix(scipy.linalg.solve_discrete_lyapunov, q.shape, a, q),
+    lambda a, q: spec_of(q),
+    jvp=_stein_jvp,
+    vjp=_stein_vjp,
+    saves=lambda wanted: (0, RESULT),
+    accepts=lambda a, q: is_system(a, q) and a.shape == q.shape,
+    raises=lambda a, q: True,
+)
+
+
+def _solve_riccati(*stacks: NDArray, is_discrete: bool) -> NDArray:
+    solve = scipy.linalg.solve_discrete_are if is_discrete else scipy.linalg.solve_continuous_are
+    return for_each_matrix(lambda a, b, q, r, s: solve(a, b, q, r, s=s), stacks[0].shape, *stacks)
+
+
+def _riccati_accepts(
+    a: Value, b: Value, q: Value, r: Value, s: Value, *, is_discrete: bool
+) -> bool:
+    fits = a.shape == q.shape and b.shape == s.shape and r.shape[:-1] == b.shape[:-2] + b.shape[-1:]
+    return fits and is_system(a, b) and is_square(r) and a.shape[:-2] == b.shape[:-2]
+
+
+# It has no rules, since its derivative comes from its equation: see ``_equations``.
+riccati = stacked_op(
+    "solve_riccati",
+    _solve_riccati,
+    lambda a, *others, is_discrete: spec_of(a),
+    accepts=_riccati_accepts,
+    raises=lambda *operands, is_discrete: True,
 )
 
 
 def _sqrtm_change(root: Value, direction: Value) -> Value:
-    singular = equal(slogdet(opaque(root))[0], 0)  # where LAPACK would divide by epsilon instead
+    singular = equal(
+        slogdet.each(opaque(root))[0], 0
+    )  # where LAPACK would divide by epsilon instead
     change = sylvester(root, root, convert(direction, root.dtype))
     return change * per_matrix(nan_where(singular, root.dtype))
 
@@ -89,6 +150,7 @@ sqrtm = stacked_op(
         convert(_sqrtm_change(adjoint(out), cotangent), a.dtype)
     ],
     saves=lambda wanted: (RESULT,),
+    accepts=is_square,
 )
 
 
@@ -131,14 +193,19 @@ def _banded_jvp(
 
 
 def _banded_vjp(
-    cotangent: Value, wanted: Any, out: Value, bands: Value, b: Value, upper: int, **params: bool
-) -> list[Value]:
+    cotangent: Value, wanted: Flags, out: Value, bands: Value, b: Value, upper: int, **params: bool
+) -> Seeds:
     lower = bands.shape[-2] - 1 - upper
     by_b = solve_banded(adjoint_bands(bands, upper), cotangent, upper=lower)
     if not wanted[0]:
         return [None, by_b]
     products = (_shift_down(by_b, -offset) * conj(out) for offset in range(-upper, lower + 1))
     return [-stack(*(total(x, axes=(b.ndim - 1,)) for x in products), axis=b.ndim - 2), by_b]
+
+
+def _banded_accepts(bands: Value, b: Value, *, upper: int, definite: bool = False) -> bool:
+    fit = is_matrix(bands) and is_matrix(b) and b.shape[:-1] == (*bands.shape[:-2], bands.shape[-1])
+    return fit and one_dtype(bands, b) and 0 <= upper < bands.shape[-2]
 
 
 # With `definite`, the bands are those of a Hermitian matrix, which must be positive definite.
@@ -150,4 +217,5 @@ solve_banded = stacked_op(
     vjp=_banded_vjp,
     saves=lambda wanted: (0, RESULT),
     raises=lambda *operands, **params: True,
+    accepts=_banded_accepts,
 )

@@ -1,4 +1,4 @@
-"""The densities of the multivariate normal, Student and Dirichlet distributions."""
+"""The densities of the multivariate distributions, and ``entropy``."""
 
 import functools
 import inspect
@@ -11,13 +11,17 @@ import scipy.special as sc
 from scipy import stats
 from scipy.stats import _multivariate as frozen_classes
 
-from functrans._array.array import Array
-from functrans._array.operands import is_constant, require, value_of
-from functrans._array.registry import IMPLEMENTATIONS
+from functrans._array.array import Array, detached
+from functrans._array.operands import as_array, is_constant, require, value_of
+from functrans._array.registry import IMPLEMENTATIONS, call, refuse_keywords
 from functrans._core.errors import UnsupportedError
+from functrans._core.spec import NDArray
 from functrans._ops.control import check, opaque
 from functrans.numpy._composition import composed
+from functrans.numpy._draw_slopes import moving_like
+from functrans.scipy import _variates
 from functrans.scipy._frozen import Frozen, accepting_arrays, in_double, untraced
+from functrans.scipy._lapack import BEFORE_1_18
 
 LogDensity = Callable[[Any], Any]
 
@@ -128,10 +132,85 @@ def _dirichlet(alpha: Any) -> tuple[LogDensity, dict[str, Any]]:
     return log_density, {"alpha": alpha}
 
 
+def _multinomial(n: NDArray, p: NDArray) -> tuple[LogDensity, dict[str, NDArray]]:
+    n, p = in_double(n), in_double(p)
+    rest = 1 - np.sum(p[..., :-1], -1, keepdims=True)
+    is_valid = abs(detached(rest - p[..., -1:]))[..., 0] <= 10 * np.finfo(float).eps
+    if BEFORE_1_18:  # which takes the last probability to be whatever the others leave
+        p, is_valid = (
+            np.concatenate(
+                [
+                    p[..., :-1],
+                    np.where(is_valid[..., None], moving_like(detached(p[..., -1:]), rest), rest),
+                ],
+                -1,
+            ),
+            True,
+        )
+    poison = np.where(is_valid & np.all(detached(p) >= 0, -1) & (n >= 0), 1, math.nan)
+
+    def log_mass(x: NDArray) -> NDArray:
+        x = in_double(x)
+        is_possible = np.all((x >= 0) & (x == np.floor(x)), -1) & (np.sum(x, -1) == n)
+        found = sc.gammaln(n + 1) + np.sum(sc.xlogy(x, p) - sc.gammaln(x + 1), -1)
+        return (np.where(is_possible, found, -math.inf) * poison)[()]
+
+    return log_mass, {"n": n, "p": p}
+
+
+def _wishart(df: NDArray, scale: NDArray) -> tuple[LogDensity, dict[str, NDArray]]:
+    df, scale = in_double(df), in_double(scale)
+    scale = scale if scale.ndim == 2 else np.diag(np.atleast_1d(scale))
+    dim, factor = len(scale), np.linalg.cholesky(scale)
+    require(
+        df > dim - 1,
+        ValueError,
+        "Degrees of freedom must be greater than the dimension of scale matrix minus 1.",
+    )
+
+    def log_volume(factor: NDArray) -> NDArray:
+        return np.sum(np.log(np.diagonal(factor, axis1=-2, axis2=-1)), -1)
+
+    def log_density(x: NDArray) -> NDArray:
+        x = in_double(x)
+        x = (
+            x.reshape(-1, 1, 1)
+            if dim == 1
+            else np.diag(x)
+            if x.ndim == 1
+            else np.moveaxis(x, (0, 1), (-2, -1))
+        )
+        spread = np.trace(np.linalg.solve(factor.T, np.linalg.solve(factor, x)), axis1=-2, axis2=-1)
+        height = df * (dim / 2 * math.log(2) + log_volume(factor)) + call(
+            sc.multigammaln, (df / 2, dim), {}
+        )
+        return _squeezed((df - dim - 1) * log_volume(np.linalg.cholesky(x)) - spread / 2 - height)
+
+    return log_density, {"df": df, "scale": scale, "dim": dim}
+
+
+@composed(stats.entropy)
+def entropy(
+    pk: NDArray,
+    qk: NDArray | None = None,
+    base: float | None = None,
+    axis: int = 0,
+    *,
+    nan_policy: str = "propagate",
+    keepdims: bool = False,
+) -> NDArray:
+    refuse_keywords("scipy.stats.entropy", nan_policy=nan_policy != "propagate")
+    given = np.broadcast_arrays(*(1.0 * as_array(x) for x in (pk, qk) if x is not None))
+    shares = [x / np.sum(x, axis, keepdims=True) for x in given]
+    total = np.sum((sc.entr if qk is None else sc.rel_entr)(*shares), axis, keepdims=keepdims)
+    return total if base is None else total / np.log(base)
+
+
 def _register(name: str, prepare: Callable[..., tuple[LogDensity, dict[str, Any]]]) -> None:
     family, frozen_class = getattr(stats, name), getattr(frozen_classes, f"{name}_frozen")
     parameters = list(inspect.signature(prepare).parameters)
-    finishes: dict[str, LogDensity] = {"logpdf": lambda x: x, "pdf": np.exp}
+    density, can_draw = "pmf" if hasattr(family, "pmf") else "pdf", name in _variates.MULTIVARIATE
+    finishes: dict[str, LogDensity] = {f"log{density}": lambda x: x, density: np.exp}
 
     @functools.wraps(family.__call__)
     def freeze(*args: Any, **kwargs: Any) -> Any:
@@ -139,10 +218,18 @@ def _register(name: str, prepare: Callable[..., tuple[LogDensity, dict[str, Any]
             args, kwargs = untraced((args, kwargs))
             return accepting_arrays(family(*args, **kwargs))
         given = inspect.signature(family).bind(*args, **kwargs).arguments
-        # The other arguments serve only methods that a stand-in refuses.
         log_density, attributes = prepare(**{n: x for n, x in given.items() if n in parameters})
-        methods = {"logpdf": log_density, "pdf": lambda x: np.exp(log_density(x))}
+        methods = {f"log{density}": log_density, density: lambda x: np.exp(log_density(x))}
+        if can_draw:
+            generator = _variates.source(family.random_state, given.get("seed"))
+            methods["rvs"] = _variates.multivariate(name, attributes, generator)
         return Frozen(name, frozen_class, attributes | methods)
+
+    @functools.wraps(family.rvs)
+    def rvs(*args: Any, **kwargs: Any) -> Any:
+        given = inspect.signature(family.rvs).bind(*args, **kwargs).arguments
+        attributes = prepare(**{n: given.pop(n) for n in parameters if n in given})[1]
+        return _variates.multivariate(name, attributes, family.random_state)(**given)
 
     def register_method(method: str, finish: LogDensity) -> None:
         @composed(getattr(family, method))
@@ -154,7 +241,7 @@ def _register(name: str, prepare: Callable[..., tuple[LogDensity, dict[str, Any]
         def of_frozen(self: Any, x: Any) -> Any:
             return finish(prepare(*(getattr(self, n) for n in parameters))[0](x))
 
-    IMPLEMENTATIONS[family] = freeze
+    IMPLEMENTATIONS.update({family: freeze, family.rvs: rvs} if can_draw else {family: freeze})
     for method, finish in finishes.items():
         register_method(method, finish)
 
@@ -162,3 +249,5 @@ def _register(name: str, prepare: Callable[..., tuple[LogDensity, dict[str, Any]
 _register("multivariate_normal", _normal)
 _register("multivariate_t", _student)
 _register("dirichlet", _dirichlet)
+_register("multinomial", _multinomial)
+_register("wishart", _wishart)

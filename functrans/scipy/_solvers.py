@@ -269,7 +269,7 @@ def lstsq(
             "scipy.linalg.lstsq takes only a single, non-empty traced matrix.",
             "Use vmap for a stack, or numpy.linalg.lstsq for an empty matrix.",
         )
-    if len(require_matrix(a)) != len(b):
+    if require_matrix(a).shape[0] != len(b):
         raise ValueError(f"shapes {a.shape} and {b.shape} are incompatible")
     cutoff = matrices.epsilon(a) if cond is None else cond
     solution, rank = least_squares(a, b, cutoff, cond is not None)

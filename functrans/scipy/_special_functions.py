@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import scipy.special as sc
 
-from functrans._array.array import Array
+from functrans._array.array import Array, detached
 from functrans._array.operands import as_array, promotion_type, require, value_of
 from functrans._array.registry import implements, refuse_keywords
 from functrans._ops.control import opaque
@@ -31,7 +31,7 @@ def _finite_peak(x: Any, axis: Any) -> Any:
 
 def _log_of_shares(shares: Any, axis: Any) -> Any:
     """``log(sum(shares))``, where the largest is 1 and the rest may be too small to add to it."""
-    whole = shares == 1
+    whole = detached(shares) == 1
     # Each whole share adds a zero that carries its derivative, and is then counted exactly.
     excess = np.sum(shares - whole, axis, keepdims=True)
     count = np.sum(whole, axis, dtype=shares.dtype, keepdims=True)

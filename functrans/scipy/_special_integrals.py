@@ -1,241 +1,106 @@
 """The incomplete gamma and beta functions, Student's distribution function, and their inverses.
 
-Each is the integral of a density, which is therefore its slope. A derivative by the shape
-parameters has no closed form: it is the integral of that derivative of the density, by quadrature.
+Each is the integral of a density. Two ops give all of its derivatives: one by the shape
+parameters alone, and one for the density, which is the slope by the point.
 """
 
-import itertools
-import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import scipy.special as sc
 
-from functrans._core.dispatch import RESULT
+from functrans._core.dispatch import RESULT, Op
 from functrans._core.spec import NDArray, Value
-from functrans._ops.pointwise import UFUNC_OPS, constant, elementwise, times, where
-from functrans._ops.ufuncs import exp, log
-from functrans.scipy._special_ops import (
-    betaln,
-    gammaln,
-    hurwitz_zeta,
-    log1p,
-    normal_density,
-    psi,
-    xlog1py,
-    xlogy,
-)
-from functrans.scipy._special_rules import reading, special
+from functrans._ops.pointwise import times, where
+from functrans.scipy import _special_densities as kernels
+from functrans.scipy._special_calculus import Orders, one_more
+from functrans.scipy._special_rules import Formula, family, reading, special
 
-expm1 = UFUNC_OPS[np.expm1]
+OnColumns = Callable[..., NDArray]
 
-Orders = tuple[int, ...]  # how many times each shape parameter is differentiated by
-
-# A double-exponential rule for the half line, for integrands that fall at least exponentially.
-_STEP = 0.1
-_GRID = np.arange(-3.75, 20, _STEP)
-_NODES = np.exp(_GRID - np.exp(-_GRID))
-_WEIGHTS = _STEP * _NODES * (1 + np.exp(-_GRID))
-_CHUNK = 1024  # points at a time, since each is expanded to all of the nodes
-
-
-def _gammaln_derivative(order: int, x: Value) -> Value:
-    if order == 1:
-        return psi(x)
-    return (-1) ** order * math.factorial(order - 1) * hurwitz_zeta(constant(order, x), x)
-
-
-def _one_more(orders: Orders, position: int, change: int = 1) -> Orders:
-    return tuple(n + change * (i == position) for i, n in enumerate(orders))
-
-
-def _relative_derivative(orders: Orders, score: Callable[[Orders], Value]) -> Value:
-    """A derivative of a density over the density, from the derivatives of its logarithm."""
-    position = next(i for i, n in enumerate(orders) if n)
-    fewer, total = _one_more(orders, position, -1), score(orders)
-    for taken in itertools.product(*(range(n + 1) for n in fewer)):
-        if any(left := tuple(n - k for n, k in zip(fewer, taken, strict=True))):
-            ways = math.prod(map(math.comb, fewer, taken))
-            term = score(_one_more(taken, position)) * _relative_derivative(left, score)
-            total = total + ways * term
-    return total
+_CHUNK = 1024  # points at a time, since a quadrature expands each to all of its nodes
 
 
 class _Integral:
     """A distribution function of some shape parameters and then a point."""
 
-    def __init__(self, name: str, shape_count: int) -> None:
-        self._shape_count = shape_count
-        op = elementwise(f"{name}_derivative", self._kernel, lambda *dtypes, orders: dtypes[0])
-        op.jvp, op.vjp, op.saves = self._jvp, self._vjp, lambda wanted: range(shape_count + 1)
-        self._derivative = op
+    def __init__(
+        self, name: str, shape_count: int, integral: OnColumns, density: OnColumns
+    ) -> None:
+        def in_chunks(orders: Orders, *columns: NDArray) -> NDArray:
+            found = np.empty_like(columns[0])
+            for start in range(0, found.size, _CHUNK):
+                chunk = slice(start, start + _CHUNK)
+                found[chunk] = integral(orders, *(column[chunk] for column in columns))
+            return found
 
-    def density(self, *operands: Value) -> Value:
-        raise NotImplementedError
-
-    def statistics(self, *operands: Value) -> Sequence[Value]:
-        """What ``score`` reads of a point. Near an end these keep digits that the point loses."""
-        raise NotImplementedError
-
-    def score(self, orders: Orders, *shapes_and_statistics: Value) -> Value:
-        """A derivative of the log density by the shape parameters."""
-        raise NotImplementedError
-
-    def tail(self, *columns: NDArray) -> tuple[NDArray, Sequence[NDArray]]:
-        """The integrand and the statistics at the nodes, from each point away from the bulk.
-
-        A derivative of the whole integral is zero, so the upper tail counts, negated, as well as
-        the lower. The smaller of the two does not cancel.
-        """
-        raise NotImplementedError
-
-    def _kernel(self, *operands: Value, orders: Orders) -> Value:
-        spread = np.broadcast_arrays(*operands)
-        columns = np.reshape(spread, (len(spread), -1, 1)).astype(float)
-        found = np.empty(spread[0].shape, operands[0].dtype)
-        for start in range(0, found.size, _CHUNK):
-            with np.errstate(all="ignore"):
-                chunk = self._quadrature(orders, *columns[:, start : start + _CHUNK])
-                found.flat[start : start + _CHUNK] = chunk
-        return found[()]
-
-    def _quadrature(self, orders: Orders, *columns: NDArray) -> Any:
-        mass, statistics = self.tail(*columns)
-        factor = _relative_derivative(orders, lambda n: self.score(n, *columns[:-1], *statistics))
-        return np.where(mass == 0, 0, mass * factor) @ _WEIGHTS
+        self._last, self._zeros = shape_count, (0,) * shape_count
+        self._derivative = family(
+            f"{name}_derivative", in_chunks, (shape_count + 1, shape_count), self._slope
+        )
+        self._density = family(f"{name}_density", density, (shape_count + 1, shape_count + 1))
 
     def _slope(self, position: int, operands: Sequence[Value], orders: Orders) -> Value:
-        if position < self._shape_count:
-            return self._derivative(*operands, orders=_one_more(orders, position))
-        if not any(orders):
-            return self.density(*operands)
-        at = (*operands[:-1], *self.statistics(*operands))
-        factor = _relative_derivative(orders, lambda n: self.score(n, *at))
-        return times(self.density(*operands), factor)
+        if position < self._last:
+            return self._derivative(*operands, orders=one_more(orders, position))
+        return self._density(*operands, orders=(*orders, 0))
 
-    def _jvp(self, tangents: Sequence[Value], out: Value, *operands: Value, orders: Orders) -> Any:
-        first, *rest = (
-            times(tangent, self._slope(position, operands, orders))
-            for position, tangent in enumerate(tangents)
-            if tangent is not None
-        )
-        return sum(rest, first)
+    def slope(self, position: int, *at: Value) -> Value:
+        return self._slope(position, at, self._zeros)
 
-    def _vjp(self, seed: Value, wanted: Any, out: Value, *operands: Value, orders: Orders) -> Any:
-        return [
-            times(seed, self._slope(position, operands, orders)) if want else None
-            for position, want in enumerate(wanted)
-        ]
+    def inverse_slope(self, position: int, *at: Value) -> Value:
+        """How the point moves with a shape parameter, or with the probability if that is last."""
+        run = 1 / self.slope(self._last, *at)
+        if position == self._last:
+            return run
+        # At an end of the support the point stays put, whatever the density is.
+        return times(-self.slope(position, *at), run)
 
-    def declare(self, ufunc: np.ufunc, *, complement: bool = False, inverse: bool = False) -> None:
+    def declare(self, ufunc: np.ufunc, *, complement: bool = False, inverse: bool = False) -> Op:
         """Declare the ufunc for this function or for one minus it, or for the inverse of either."""
-        last, sign = self._shape_count, -1 if complement else 1
 
-        def partial(position: int) -> Callable[..., Value]:
+        def partial(position: int) -> Formula:
             def formula(*at: Value) -> Value:
-                slope = self._slope(position, at, (0,) * last)
                 if not inverse:
-                    return sign * slope
-                return sign / slope if position == last else -slope / self.density(*at)
+                    slope = self.slope(position, *at)
+                    return -slope if complement else slope
+                slope = self.inverse_slope(position, *at)
+                return -slope if complement and position == self._last else slope
 
             return formula
 
-        reads = (*range(last), RESULT if inverse else last)
-        special(ufunc, *(reading(*reads, partial=partial(i)) for i in range(last + 1)))
+        reads = (*range(self._last), RESULT if inverse else self._last)
+        return special(ufunc, *(reading(*reads, partial=partial(i)) for i in range(len(reads))))
 
 
-def _walk(is_upper: NDArray, slope: NDArray, curvature: NDArray) -> NDArray:
-    """A step into the tail, over which an integrand with this logarithm changes moderately."""
-    return np.asarray(np.where(is_upper, 1, -1) / (abs(slope) + np.sqrt(curvature)))
+def _betaincinv_slope(position: int) -> Formula:
+    def formula(a: Value, b: Value, p: Value, x: Value) -> Value:
+        # Near 1 the point has lost the digits of 1 - x, which the mirrored distribution keeps.
+        is_mirrored = (x > 0.99) & (1 - x < p)
+        shapes = where(is_mirrored, b, a), where(is_mirrored, a, b)
+        point = betaincinv(*shapes, where(is_mirrored, 1 - p, p))
+        run = _beta.inverse_slope(2, *shapes, point)
+        if position == 2:
+            return run
+        # Each quadrature skips the points that are set to zero.
+        own = _beta.slope(position, a, b, where(is_mirrored, 0, point))
+        other = _beta.slope(1 - position, b, a, where(is_mirrored, point, 0))
+        return times(where(is_mirrored, other, -own), run)
+
+    return formula
 
 
-class _Gamma(_Integral):
-    def density(self, *operands: Value) -> Value:
-        a, x = operands
-        return exp(xlogy(a - 1, x) - x - gammaln(a))
-
-    def statistics(self, *operands: Value) -> Sequence[Value]:
-        return [log(operands[-1])]
-
-    def score(self, orders: Orders, *shapes_and_statistics: Value) -> Value:
-        (order,), (a, log_x) = orders, shapes_and_statistics
-        return (log_x if order == 1 else 0) - _gammaln_derivative(order, a)
-
-    def tail(self, *columns: NDArray) -> tuple[NDArray, Sequence[NDArray]]:
-        a, x = columns[0], np.minimum(columns[1], 1e300)
-        step = _walk(x > a + 1, a - x, x)
-        log_x = np.log(x) + step * _NODES
-        return -step * np.exp(a * log_x - np.exp(log_x) - sc.gammaln(a)), [log_x]
-
-
-class _Beta(_Integral):
-    def density(self, *operands: Value) -> Value:
-        a, b, x = operands
-        return exp(xlogy(a - 1, x) + xlog1py(b - 1, -x) - betaln(a, b))
-
-    def statistics(self, *operands: Value) -> Sequence[Value]:
-        return log(operands[-1]), log1p(-operands[-1])
-
-    def score(self, orders: Orders, *shapes_and_statistics: Value) -> Value:
-        a, b, *logarithms = shapes_and_statistics
-        order = sum(orders)
-        score = _gammaln_derivative(order, a + b)
-        for own, shape, logarithm in zip(orders, (a, b), logarithms, strict=True):
-            if own == order:
-                score = score - _gammaln_derivative(order, shape) + (logarithm if own == 1 else 0)
-        return score
-
-    def tail(self, *columns: NDArray) -> tuple[NDArray, Sequence[NDArray]]:
-        a, b, x = columns
-        step = _walk(x > (a + 1) / (a + b + 2), a - (a + b) * x, (a + b) * x * (1 - x))
-        logit = sc.logit(x) + step * _NODES
-        log_x, log_rest = sc.log_expit(logit), sc.log_expit(-logit)
-        return -step * np.exp(a * log_x + b * log_rest - sc.betaln(a, b)), (log_x, log_rest)
-
-
-class _Student(_Integral):
-    def density(self, *operands: Value) -> Value:
-        df, t = operands
-        is_normal = df > np.finfo(df.dtype).max
-        df = where(is_normal, 1, df)
-        falloff = xlog1py(0.5 * (df + 1), t * t / df)
-        density = exp(-falloff - 0.5 * log(df) - betaln(0.5 * df, constant(0.5, df)))
-        return where(is_normal, normal_density(t), density)
-
-    def statistics(self, *operands: Value) -> Sequence[Value]:
-        df, t = operands
-        return [log1p(t * t / df)]
-
-    def score(self, orders: Orders, *shapes_and_statistics: Value) -> Value:
-        (order,), (df, falloff) = orders, shapes_and_statistics
-
-        def of_log(n: int) -> Value:
-            return (-1) ** (n - 1) * math.factorial(n - 1) * math.prod([1 / df] * n)
-
-        def of_falloff(n: int) -> Value:
-            return of_log(n) * expm1(-n * falloff) if n else falloff
-
-        height = _gammaln_derivative(order, 0.5 * (df + 1)) - _gammaln_derivative(order, 0.5 * df)
-        of_power = (df + 1) * of_falloff(order) + order * of_falloff(order - 1)
-        return 0.5**order * height - 0.5 * (of_log(order) + of_power)
-
-    def tail(self, *columns: NDArray) -> tuple[NDArray, Sequence[NDArray]]:
-        df, t = columns
-        start = np.arcsinh(t / np.sqrt(df))  # in this angle, the density is a power of cosh
-        step = _walk(t > 0, df * np.tanh(start), df / np.cosh(start) ** 2)
-        angle = abs(start + step * _NODES)
-        falloff = np.where(angle < 20, np.log1p(np.sinh(angle) ** 2), 2 * angle - math.log(4))
-        return -step * np.exp(-df / 2 * falloff - sc.betaln(df / 2, 0.5)), [falloff]
-
-
-_gamma, _beta, _student = _Gamma("gammainc", 1), _Beta("betainc", 2), _Student("stdtr", 1)
+_gamma = _Integral("gammainc", 1, kernels.gamma_integral, kernels.gamma_density)
+_beta = _Integral("betainc", 2, kernels.beta_integral, kernels.beta_density)
+_student = _Integral("stdtr", 1, kernels.student_integral, kernels.student_density)
 _gamma.declare(sc.gammainc)
 _gamma.declare(sc.gammaincc, complement=True)
 _gamma.declare(sc.gammaincinv, inverse=True)
 _gamma.declare(sc.gammainccinv, complement=True, inverse=True)
 _beta.declare(sc.betainc)
 _beta.declare(sc.betaincc, complement=True)
-_beta.declare(sc.betaincinv, inverse=True)
+betaincinv: Op = special(
+    sc.betaincinv, *(reading(0, 1, 2, RESULT, partial=_betaincinv_slope(i)) for i in range(3))
+)
 _student.declare(sc.stdtr)
 _student.declare(sc.stdtrit, inverse=True)

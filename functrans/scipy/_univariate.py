@@ -14,12 +14,13 @@ import numpy as np
 from scipy import stats
 from scipy.stats._distn_infrastructure import rv_continuous_frozen, rv_discrete_frozen
 
-from functrans._array.array import result
+from functrans._array.array import detached, result
 from functrans._array.operands import is_constant, value_of
 from functrans._array.registry import IMPLEMENTATIONS, call
 from functrans._core.errors import UnsupportedError
 from functrans.numpy._namespace import traceable
-from functrans.scipy._distributions import FORMULAS, Formula
+from functrans.scipy import _variates
+from functrans.scipy._distributions import FORMULAS, StandardForm
 from functrans.scipy._frozen import Frozen, accepting_arrays, in_double, untraced
 
 _CUMULATIVE = ("cdf", "logcdf", "sf", "logsf")
@@ -48,12 +49,17 @@ class Member:
         conditions = [formulas.is_valid(*shapes)] if formulas.is_valid else [x > 0 for x in shapes]
         poison = np.where(functools.reduce(operator.and_, conditions, scale > 0), 1, math.nan)
         self._shapes, self._loc, self._scale = [x * poison for x in shapes], loc, scale * poison
-        self._lower = family.a
+        self._lower = formulas.lower(*self._shapes) if formulas.lower else family.a
         self._upper = formulas.upper(*self._shapes) if formulas.upper else family.b
-        self._is_unbounded = family.a == -math.inf and family.b == math.inf
+        self._is_unbounded = family.a == -math.inf and family.b == math.inf and not formulas.lower
         self._interior = family.a if self._is_discrete else max(family.a + 0.5, 0)
+        if formulas.lower:
+            reach = np.minimum(detached(self._upper - self._lower) / 2, 0.5)
+            self._interior = np.clip(
+                0, detached(self._lower) + reach, detached(self._upper) - reach
+            )
 
-    def _density(self, x: Any, formula: Formula, outside: float) -> Any:
+    def _density(self, x: Any, formula: StandardForm, outside: float) -> Any:
         z = (x - self._loc) / self._scale
         if self._is_unbounded:
             return formula(z, *self._shapes)
@@ -66,7 +72,7 @@ class Member:
         inside = formula(np.where(is_outside, self._interior, z), *self._shapes)
         return np.where(is_outside, outside, inside)
 
-    def _cumulative(self, x: Any, formula: Formula, below: float, above: float) -> Any:
+    def _cumulative(self, x: Any, formula: StandardForm, below: float, above: float) -> Any:
         z = (x - self._loc) / self._scale
         z = np.floor(z) if self._is_discrete else z
         is_below = z < self._lower if self._is_discrete else z <= self._lower
@@ -135,35 +141,47 @@ def _evaluate(family: Any, method: str, /, *args: Any, **kwds: Any) -> Any:
         return result(value_of(getattr(member, method)(in_double(args[0]))))
 
 
+def _rvs(family: Any, /, *args: Any, random_state: _variates.Seed = None, **kwds: Any) -> object:
+    count = len(_signature(family).parameters)
+    size = args[count] if len(args) > count else kwds.pop("size", None)
+    bound = _signature(family).bind(*args[:count], *args[count + 1 :], **kwds)
+    bound.apply_defaults()
+    generator = _variates.source(family.random_state, random_state)
+    return _variates.univariate(family, bound.args, size, generator)
+
+
 def _frozen_class(family: Any) -> Any:
     return rv_discrete_frozen if isinstance(family, stats.rv_discrete) else rv_continuous_frozen
 
 
-def _point(frozen_method: Formula, args: Any, kwds: Any) -> Any:
+def _point(frozen_method: StandardForm, args: Any, kwds: Any) -> Any:
     """The one argument of a frozen distribution's method, which may be given by name."""
     return inspect.signature(frozen_method).bind(None, *args, **kwds).args[1]
 
 
-def _freezer(family: Any) -> Formula:
+def _freezer(family: Any) -> StandardForm:
     def freeze(*args: Any, **kwds: Any) -> Any:
         _signature(family).bind(*args, **kwds)
         if is_constant((args, kwds)):
             args, kwds = untraced((args, kwds))
             return accepting_arrays(family(*args, **kwds))
 
-        def fixed(name: str) -> Formula:
+        def fixed(name: str) -> StandardForm:
             method = traceable(getattr(family, name), __name__)
             original = getattr(_frozen_class(family), name)
             return lambda *given, **named: method(_point(original, given, named), *args, **kwds)
 
-        attributes = {name: fixed(name) for name in _METHODS[_frozen_class(family)]}
+        def rvs(size: _variates.Size = None, random_state: _variates.Seed = None) -> object:
+            return _rvs(family, *args, **kwds, size=size, random_state=random_state)
+
+        attributes = {name: fixed(name) for name in _METHODS[_frozen_class(family)]} | {"rvs": rvs}
         given = {"dist": family, "args": args, "kwds": kwds}
         return Frozen(family.name, _frozen_class(family), attributes | given)
 
     return freeze
 
 
-def _frozen_method(name: str, original: Formula) -> Formula:
+def _frozen_method(name: str, original: StandardForm) -> StandardForm:
     """A method of a real frozen distribution, which holds its own copy of the family."""
 
     @functools.wraps(original)
@@ -183,6 +201,7 @@ _FAMILIES = {(type(family), family.a, family.b): family for family in FORMULAS}
 
 for _family in FORMULAS:
     IMPLEMENTATIONS[_family] = _freezer(_family)
+    IMPLEMENTATIONS[_family.rvs] = functools.partial(_rvs, _family)
     for _name in _METHODS[_frozen_class(_family)]:
         IMPLEMENTATIONS[getattr(_family, _name)] = functools.partial(_evaluate, _family, _name)
 for _class, _names in _METHODS.items():

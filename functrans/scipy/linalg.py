@@ -6,8 +6,11 @@ from typing import Any as _Any
 import scipy.linalg as _scipys
 
 from functrans._array.registry import IMPLEMENTATIONS as _IMPLEMENTATIONS
+from functrans._core.lazy_imports import finish_imports as _finish_imports
 from functrans.numpy._namespace import counterpart as _counterpart
-from functrans.scipy import _decompositions, _matrices, _solvers  # noqa: F401
+from functrans.scipy import _decompositions, _equations, _matrices, _solvers  # noqa: F401
+
+_finish_imports(globals())
 
 
 def __getattr__(name: str) -> _Any:
@@ -19,5 +22,6 @@ def __getattr__(name: str) -> _Any:
 if _TYPE_CHECKING:
     from scipy.linalg import *  # noqa: F403
 else:
+    _finish_imports(vars(_scipys))
     __all__ = [name for name in _scipys.__all__ if vars(_scipys).get(name) in _IMPLEMENTATIONS]
     globals().update({name: __getattr__(name) for name in __all__})

@@ -6,8 +6,17 @@ from typing import Any as _Any
 import scipy.special as _special
 
 from functrans._array.registry import IMPLEMENTATIONS as _IMPLEMENTATIONS
+from functrans._core.lazy_imports import finish_imports as _finish_imports
 from functrans.numpy._namespace import counterpart as _counterpart
-from functrans.scipy import _special_functions, _special_integrals, _special_ops  # noqa: F401
+from functrans.scipy import (  # noqa: F401
+    _special_bessel,
+    _special_families,
+    _special_functions,
+    _special_integrals,
+    _special_ops,
+)
+
+_finish_imports(globals())
 
 
 def __getattr__(name: str) -> _Any:

@@ -6,8 +6,11 @@ from typing import Any as _Any
 import scipy.stats as _stats
 
 from functrans._array.registry import IMPLEMENTATIONS as _IMPLEMENTATIONS
+from functrans._core.lazy_imports import finish_imports as _finish_imports
 from functrans.numpy._namespace import counterpart as _counterpart
 from functrans.scipy import _families, _multivariate, _univariate, special  # noqa: F401
+
+_finish_imports(globals())
 
 _FAMILIES = _stats.rv_continuous, _stats.rv_discrete, _stats._multivariate.multi_rv_generic
 
@@ -26,7 +29,7 @@ if _TYPE_CHECKING:
 else:
     __all__ = sorted(
         name
-        for name, x in vars(_stats).items()
-        if isinstance(x, _FAMILIES) and x in _IMPLEMENTATIONS
+        for name in list(vars(_stats))
+        if isinstance(x := getattr(_stats, name), _FAMILIES) and x in _IMPLEMENTATIONS
     )
     globals().update({name: __getattr__(name) for name in __all__})

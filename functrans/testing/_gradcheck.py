@@ -5,12 +5,13 @@ convention a pullback is then simply the transpose of the Jacobian.
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from functrans._core import pytree
 from functrans._core.errors import ArgumentError, GradcheckError, OutputError
+from functrans._core.quiet import quietly
 from functrans._core.spec import NDArray
 from functrans._transforms.devices import on_host
 from functrans._transforms.forward import jvp
@@ -18,6 +19,7 @@ from functrans._transforms.functionalize import functionalize
 from functrans._transforms.leaves import is_array, is_numeric
 from functrans._transforms.reverse import vjp
 from functrans._transforms.vmap import vmap
+from functrans.testing._differences import Differences, power_of_two
 
 _LOCATE_UP_TO = 1_000_000  # the largest Jacobian in which a fast check looks for the bad entry
 MODES = ("reverse", "forward", "batched", "repeat")
@@ -68,6 +70,12 @@ class _Coordinates:
                 values[-1][...] = value
         return values
 
+    def leaf_sizes(self, vector: NDArray) -> NDArray:
+        """For each coordinate, about the vector's largest finite magnitude in that leaf."""
+        counts = [np.size(x) * (2 if np.iscomplexobj(x) else 1) for x in self.values]
+        parts = np.split(np.nan_to_num(abs(vector), posinf=0), np.cumsum(counts)[:-1])
+        return np.repeat([power_of_two(part.max(initial=0)) for part in parts], counts)
+
     def name(self, place: int) -> str:
         names = pytree.leaf_names(self._structure, self._root)
         return [
@@ -78,30 +86,13 @@ class _Coordinates:
         ][place]
 
 
-def _change(before: NDArray, after: NDArray) -> NDArray:
-    """An output that stays at one infinity, as a masked logit does, has not changed."""
-    change: NDArray = np.subtract(after, before, out=np.zeros_like(after), where=after != before)
-    return change
-
-
-def _differences(
-    evaluate: Callable[[NDArray], NDArray], point: NDArray, steps: NDArray, step: float
-) -> NDArray:
-    """The Jacobian times each direction, as columns, by central differences of fourth order."""
-    columns = []
-    for shift in step * steps:
-        far_back, back, ahead, far_ahead = (evaluate(point + k * shift) for k in (-2, -1, 1, 2))
-        near, far = _change(back, ahead), _change(far_back, far_ahead)
-        columns.append((8 * near - far) / (12 * step))
-    return np.stack(columns, axis=-1)
-
-
 def _directions(size: int, fast: bool) -> NDArray:
     """As rows: every unit vector, or two random vectors in which no coordinate is small."""
     if not fast:
         return np.eye(size)
     generator = np.random.default_rng(size)
-    return np.copysign(generator.uniform(0.5, 1.0, (2, size)), generator.normal(size=(2, size)))
+    sixty_fourths = generator.integers(32, 65, (2, size))  # few bits, so that a step is exact
+    return np.copysign(sixty_fourths / 64, generator.normal(size=(2, size)))
 
 
 def _prepare(f: Callable[..., Any], inputs: Any) -> tuple[Any, _Coordinates, _Coordinates]:
@@ -163,26 +154,77 @@ def _projections(
 
 def _along(rows: NDArray, directions: NDArray) -> NDArray:
     """``rows @ directions.T``, except that unit vectors spread no NaN to other entries."""
-    return rows if np.count_nonzero(directions) == directions.trace() else rows @ directions.T
+    return rows if _are_unit_vectors(directions) else rows @ directions.T
+
+
+def _are_unit_vectors(directions: NDArray) -> bool:
+    count, size = directions.shape
+    return bool(count == size == np.count_nonzero(directions) == directions.trace())
+
+
+class _Limits(NamedTuple):
+    eps: float | None
+    atol: float | None
+    rtol: float | None
+
+
+class _Expectation:
+    """What differences give for ``out_of @ jacobian @ into.T``, and how far off they may be."""
+
+    def __init__(
+        self, differences: Differences, xs: _Coordinates, ys: _Coordinates, fast: bool, atol: float
+    ) -> None:
+        self._differences, self._atol = differences, atol
+        # In a projection each leaf is weighed by its own size, so that none drowns another.
+        self._size_of: Callable[[NDArray], NDArray] = ys.leaf_sizes if fast else np.abs
+        self.into = _directions(xs.vector.size, fast) * (xs.leaf_sizes(xs.vector) if fast else 1)
+        measured = np.stack([self._measure(direction) for direction in self.into], axis=1)
+        self._slopes, self._allowed = measured
+        sizes = ys.leaf_sizes((abs(self._slopes) + self._allowed).max(axis=0)) if fast else 1
+        self.out_of = _directions(ys.vector.size, fast) / sizes
+        self.value = _along(self._slopes, self.out_of).T
+        self._are_confirmed = np.zeros(len(self.into), bool)
+
+    def _measure(self, direction: NDArray, stretch: float = 1.0) -> NDArray:
+        with quietly():
+            slopes = self._differences.along(direction, self._size_of, stretch)
+            return np.stack([slopes.value, self._differences.allowance(slopes) + self._atol])
+
+    def _are_off(self, found: NDArray) -> NDArray:
+        allowed = self._allowed
+        if not _are_unit_vectors(self.out_of):
+            allowed = np.linalg.norm(allowed[:, None] * self.out_of, axis=-1)
+        is_near: NDArray = abs(found - self.value) <= allowed.T
+        return ~is_near
+
+    def first_mismatch(self, found: NDArray) -> tuple[int, int] | None:
+        while len(off := np.argwhere(self._are_off(found))):
+            row, column = off[0]
+            if self._are_confirmed[column]:
+                return row, column
+            # Noise can look smooth by chance, but hardly at three different steps.
+            for stretch in (0.75, 1.375):
+                slopes, allowed = self._measure(self.into[column], stretch)
+                spread = 1.5 * abs(slopes - self._slopes[column])
+                self._allowed[column] = np.fmax(self._allowed[column], np.fmax(allowed, spread))
+            self._are_confirmed[column] = True
+        return None
 
 
 def _compare(
-    function: Any, xs: _Coordinates, ys: _Coordinates, fast: bool, modes: Any, *limits: Any
+    function: Any, xs: _Coordinates, ys: _Coordinates, fast: bool, modes: Any, limits: _Limits
 ) -> None:
     precision = float(max(xs.precision, ys.precision))
-    # A step that is a power of two is added to a large input without rounding.
-    defaults = 2.0 ** round(np.log2(precision**0.3)), precision**0.38, precision**0.38
-    step, atol, rtol = (x if x is not None else y for x, y in zip(limits, defaults, strict=True))
-    into, out_of = _directions(xs.vector.size, fast), _directions(ys.vector.size, fast)
-    slopes = _differences(lambda x: ys.pack(function(xs.unpack(x))), xs.vector, into, step)
-    # Rounding a large output limits what differences of it can resolve.
-    size = np.nan_to_num(abs(ys.vector), posinf=0)[:, None]
-    errors = atol + rtol * abs(slopes) + 4 * precision / step * size
-    expected, allowed = _along(slopes.T, out_of).T, np.sqrt(_along(errors.T**2, out_of**2).T)
-    for mode, found in _projections(function, xs, ys, into, out_of, modes):
-        for row, column in np.argwhere(~(abs(found - expected) <= allowed))[:1]:
+    rtol = precision**0.38 if limits.rtol is None else limits.rtol
+    differences = Differences(
+        lambda x: ys.pack(function(xs.unpack(x))), xs.vector, ys.vector, precision, rtol, limits.eps
+    )
+    expected = _Expectation(differences, xs, ys, fast, limits.atol or 0.0)
+    for mode, found in _projections(function, xs, ys, expected.into, expected.out_of, modes):
+        if mismatch := expected.first_mismatch(found):
+            row, column = mismatch
             if fast and xs.vector.size * ys.vector.size <= _LOCATE_UP_TO:
-                _compare(function, xs, ys, False, modes, *limits)  # which names the entry
+                _compare(function, xs, ys, False, modes, limits)  # which names the entry
                 return  # or finds every entry right, and the projection's step too long
             what = (
                 "a random projection of the Jacobian"
@@ -191,7 +233,7 @@ def _compare(
             )
             raise GradcheckError(
                 f"in {mode}, {what} is {found[row, column]:.9g}, "
-                f"but finite differences give {expected[row, column]:.9g}.",
+                f"but finite differences give {expected.value[row, column]:.9g}.",
                 "Look for a wrong rule, stop_gradient or a kink here, or try another `eps`.",
             )
 
@@ -210,9 +252,11 @@ def gradcheck(
     """Check the derivatives of ``f(*inputs)`` against finite differences, and return True.
 
     Each argument is a pytree, whose floating-point leaves are varied. By default it checks
-    reverse mode, forward mode, both under ``vmap``, and that a pullback repeats. The step ``eps``
-    and the tolerances default to what suits the least precise dtype. On a mismatch it raises
-    ``GradcheckError``, or returns False if ``raise_exception`` is unset.
+    reverse mode, forward mode, both under ``vmap``, and that a pullback repeats. Unless ``eps``
+    fixes the step, it is found for each input, so the verdict does not depend on the units.
+    ``rtol`` defaults to what suits the least precise dtype, and ``atol`` to the differences' own
+    error. On a mismatch it raises ``GradcheckError``, or returns False if ``raise_exception`` is
+    unset.
 
     ``modes`` names the checks to make, out of ``"reverse"``, ``"forward"``, ``"batched"`` and
     ``"repeat"``. With ``fast`` it compares only random projections of the Jacobian, at a fixed
@@ -223,7 +267,7 @@ def gradcheck(
             f"modes is {modes!r}.", f"Give a tuple of names from {MODES}, and not only 'batched'."
         )
     try:
-        _compare(*_prepare(f, inputs), fast, modes, eps, atol, rtol)
+        _compare(*_prepare(f, inputs), fast, modes, _Limits(eps, atol, rtol))
     except GradcheckError:
         if raise_exception:
             raise

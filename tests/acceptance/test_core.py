@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import numpy as onp
+import pytest
 from numpy.testing import assert_array_equal
 from oracles import (
     check_grad,
@@ -110,7 +111,7 @@ def test_jacobian_writes_into_undifferentiated_argument():
     x = rand(2)
     want = onp.vstack([onp.zeros(2), onp.diag(3 * x**2)])
     for jac in (ft.jacfwd, ft.jacrev):
-        right_or_refuses(lambda jac=jac: jac(f)(x, onp.ones(3)), want)
+        close(jac(f)(x, onp.ones(3)), want)
 
 
 def test_grad_plain_constant_reused_as_buffer():
@@ -132,7 +133,7 @@ def test_pullback_survives_caller_mutating_input():
     want = 3 * x**2
     _, pull = ft.vjp(lambda v: v * v * v, x)
     x += 10.0
-    right_or_refuses(lambda: pull(onp.ones(4))[0], want)
+    close(pull(onp.ones(4))[0], want)
 
 
 def test_vmap_reshape_is_view_or_copy_as_in_numpy():
@@ -251,7 +252,7 @@ def test_vmap_mask_update():
         return y
 
     x = rand(4, 5)
-    right_or_refuses(lambda: ft.vmap(partial(f, np))(x), loop(partial(f, onp), x))
+    close(ft.vmap(partial(f, np))(x), loop(partial(f, onp), x))
 
 
 def test_vmap_ragged_selection_is_refused():
@@ -292,13 +293,13 @@ def test_vmap_python_branch_on_data():
         return a * 2.0 if np.sum(a) > 0 else -a
 
     x = onp.array([[1.0], [-3.0]])
-    right_or_refuses(lambda: ft.vmap(f)(x), [[2.0], [3.0]])
+    close(ft.vmap(f)(x), [[2.0], [3.0]])
 
 
 def test_math_module_does_not_drop_gradient():
     """Passing a tracked value through ``math`` is right or refused, never a quiet constant."""
     g = ft.grad(lambda x: x * math.exp(x))
-    right_or_refuses(lambda: g(onp.array(1.0)), 2 * math.e)
+    close(g(onp.array(1.0)), 2 * math.e)
 
 
 def test_write_into_plain_ndarray_does_not_drop_gradient():
@@ -328,19 +329,19 @@ def test_augmented_assignment_on_plain_ndarray():
         return np.sum(x * other_name)
 
     x = rand(2)
-    right_or_refuses(lambda: ft.grad(f)(x), 1 + 2 * x)
+    close(ft.grad(f)(x), 1 + 2 * x)
 
 
-def test_value_escaped_from_vmap_is_refused():
-    """A value kept from a finished vmap cannot be used inside a later one of the same size."""
+def test_values_kept_from_vmap_are_the_examples():
     kept = []
 
     def f(a):
         kept.append(a)
         return a * 2.0
 
-    ft.vmap(f)(rand(3))
-    refuses(lambda: ft.vmap(lambda b: b + kept[0])(rand(3, seed=1)))
+    with pytest.warns(RuntimeWarning, match="kept"):
+        ft.vmap(f)(rand(3))
+    assert kept == list(rand(3))
 
 
 def test_nested_derivatives_keep_their_own_perturbations():
@@ -397,13 +398,13 @@ def test_graph_traced_with_same_array_twice():
     """Tracing with one array in two positions does not merge the two inputs."""
     x, y = rand(3), rand(3, seed=1)
     g = ft.make_fx(lambda a, b: a - 2.0 * b)(x, x)
-    right_or_refuses(lambda: g(x, y), x - 2 * y)
+    close(g(x, y), x - 2 * y)
 
 
 def test_graph_called_with_another_shape():
     """A graph with a length baked in is right on a longer input or refuses it."""
     g = ft.make_fx(lambda a: np.sum(a) / a.shape[0])(rand(1))
-    right_or_refuses(lambda: g(onp.array([1.0, 2.0, 6.0])), 3.0)
+    refuses(lambda: g(onp.array([1.0, 2.0, 6.0])))
 
 
 def test_graph_does_not_bake_in_a_branch():
@@ -413,9 +414,10 @@ def test_graph_does_not_bake_in_a_branch():
         return a * 2.0 if np.sum(a) > 0 else -a
 
     up, down = onp.ones(2), -onp.ones(2)
-    right_or_refuses(lambda: ft.make_fx(f)(up)(down), up)
+    refuses(lambda: ft.make_fx(f)(up)(down))
+    close(ft.make_fx(f, keep_loops=True)(up)(down), up)
     g = ft.jit(f)
-    right_or_refuses(lambda: onp.stack([g(up), g(down)]), [2 * up, up])
+    close(onp.stack([g(up), g(down)]), [2 * up, up])
 
 
 def test_jit_sees_changed_closure():
@@ -424,9 +426,9 @@ def test_jit_sees_changed_closure():
     g = ft.jit(lambda a: a * data)
     close(g(x), x)
     data = onp.full(2, 3.0)
-    right_or_refuses(lambda: g(x), 3 * x)
+    close(g(x), 3 * x)
     data += 1.0
-    right_or_refuses(lambda: g(x), 4 * x)
+    close(g(x), 4 * x)
 
 
 def test_jit_keeps_subnormals():

@@ -1,12 +1,13 @@
 """Plain NumPy's functions reach a traced array through its protocols, or else are refused."""
 
 import contextlib
+import functools
 import math
 
 import numpy as onp
 import pytest
 import scipy.linalg
-from oracles import check_grad, check_vmap, rand
+from oracles import check_grad, check_vmap, close, rand
 
 import functrans as ft
 
@@ -38,6 +39,7 @@ def running(statements):
         "out = np.dot(a, w)",
         "out = np.stack([a, w])",
         "out = np.linalg.solve(np.diag(a), w)",
+        "out = (np.ma.array(a) * w).filled(0)",
         "out = np.zeros_like(w); out[1] = s",
         "out = np.zeros(3, like=w); out[1] = s",
         "out = np.array([s, s], like=w)",
@@ -48,12 +50,12 @@ def test_numpy_routes_the_call_to_the_traced_array(statements):
     check_vmap(running(statements), rand(2, 3))
 
 
-@pytest.mark.parametrize("transform", ["grad", "vmap", "jit"])
+@pytest.mark.filterwarnings("ignore:vmap loops")
 @pytest.mark.parametrize(
     "statement",
     [
         *("np.array(w)", "np.asarray(w)", "np.full(3, s)", "a[:] = w", "a.dot(w)"),
-        *("np.pad(a, 1, constant_values=s)", "np.vectorize(abs)(w)", "np.ma.array(a) * w"),
+        *("np.pad(a, 1, constant_values=s)", "np.vectorize(abs)(w)"),
         *("np.sum([s, s])", "np.sin([s, s])", "np.array([s, s])", "np.concatenate([[s], a])"),
         *("a[0] = s", "a[0] += s", "a.fill(s)", "math.sin(s)", "np.float64(s)"),
         *("np.sum(a, initial=s)", "np.zeros(w.shape)[0] = s", "a += w", "a[:2] += w[:2]"),
@@ -61,10 +63,13 @@ def test_numpy_routes_the_call_to_the_traced_array(statements):
         "np.array_equal([w], [w])",  # which swallows the refusal
     ],
 )
-def test_a_traced_value_cannot_enter_plain_numpy(statement, transform):
-    f = running(statement)
-    with pytest.raises((ft.UntracedWriteError, ft.UnsupportedError)):
-        getattr(ft, transform)(lambda w: f(onp, w))(rand(2, 3) if transform == "vmap" else rand(3))
+def test_code_that_is_not_routed_gets_plain_values_and_no_derivative(statement):
+    f = functools.partial(running(f"{statement}; out = a * w"), onp)
+    close(ft.vmap(f)(rand(2, 3)), list(map(f, rand(2, 3))))
+    close(ft.jit(f)(rand(3)), f(rand(3)))
+    for transform in (ft.grad, ft.make_fx):
+        with pytest.raises((ft.UntracedWriteError, ft.UnsupportedError)):
+            transform(f)(rand(3))
 
 
 @pytest.mark.parametrize("call", ["np.einsum('i,i', a, w)", "abs(np.fft.fft(w))"])
@@ -73,9 +78,8 @@ def test_a_routed_function_is_right_or_refused(call):
         check_grad(running(f"out = {call}"), rand(3))
 
 
-def test_a_batched_index_cannot_pick_from_a_plain_array():
-    with pytest.raises(ft.FuncTransError):
-        ft.vmap(lambda i: onp.arange(3.0)[i])(onp.arange(2))
+def test_a_batched_index_picks_from_a_plain_array():
+    assert list(ft.vmap(lambda i: onp.arange(3.0)[i])(onp.array([2, 0]))) == [2.0, 0.0]
 
 
 @pytest.mark.parametrize(

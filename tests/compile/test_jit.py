@@ -13,33 +13,27 @@ import functrans.numpy as np
 from functrans._compile.jit import MAX_PATHS
 
 
-def counting(f, **options):
-    """The compiled function, and a list that grows whenever Python runs ``f``."""
-    traces = []
-    return ft.jit(lambda *a, **k: traces.append(None) or f(*a, **k), **options), traces
-
-
 def test_traces_once_for_each_shape_dtype_and_structure():
-    compiled, traces = counting(lambda tree: ft.tree.leaves(tree)[0] * 2)
+    compiled = ft.jit(lambda tree: ft.tree.leaves(tree)[0] * 2)
     for seed in range(2):
         x = rand(3, seed=seed)
         for tree in (x, x[:2], x.astype("f"), [x], (x,), {"a": x}, float(x[0]), x[0]):
             close(compiled(tree), ft.tree.leaves(tree)[0] * 2)
-    assert len(traces) == 8
+    assert compiled.trace_count == 8
 
 
 def test_layout_causes_a_new_trace_only_where_it_mattered():
     def write_flat(x):
         x.reshape(-1)[0] = 0  # a view in C order, and a copy in F order
 
-    harmless, traces = counting(np.sin)
+    harmless = ft.jit(np.sin)
     compiled = ft.jit(write_flat)
     for order in "CFCF":
         ours, theirs = rand(2, 3).copy(order), rand(2, 3).copy(order)
         close(harmless(ours), onp.sin(theirs))
         compiled(ours), write_flat(theirs)
         close(ours, theirs)
-    assert len(traces) == 1
+    assert harmless.trace_count == 1
 
 
 @pytest.mark.parametrize("order", "KA")
@@ -78,11 +72,18 @@ def test_row_picked_by_a_traced_index_is_a_view():
         assert compiled(x, i).__array_interface__ == x[i].__array_interface__
 
 
-def test_each_branch_is_traced_once():
-    compiled, traces = counting(lambda x: x * 2 if x.sum() > 0 else x - 1)
+def test_one_trace_serves_both_arms_of_a_branch():
+    compiled = ft.jit(lambda x: x * 2 if x.sum() > 0 else x - 1)
     for x in (rand(2), -rand(2), rand(2, seed=1), -rand(2, seed=1)):
         close(compiled(x), x * 2 if x.sum() > 0 else x - 1)
-    assert len(traces) == 2
+    assert compiled.trace_count == 1
+
+
+def test_each_arm_of_a_branch_between_shapes_is_traced_once():
+    compiled = ft.jit(lambda x: x * 2 if x.sum() > 0 else x[:1])
+    for x in (rand(2), -rand(2), rand(2, seed=1), -rand(2, seed=1)):
+        close(compiled(x), x * 2 if x.sum() > 0 else x[:1])
+    assert compiled.trace_count == 2
 
 
 def test_failed_guard_writes_nothing():
@@ -147,10 +148,10 @@ def test_static_values_that_are_equal_but_act_differently_are_told_apart():
 
 
 def test_equal_static_values_share_a_trace():
-    compiled, traces = counting(lambda x, shape: x.reshape(shape), static_argnums=1)
+    compiled = ft.jit(lambda x, shape: x.reshape(shape), static_argnums=1)
     for shape in ([2, 3], [2, 3], [3, 2]):
         assert compiled(rand(6), tuple(shape)).shape == tuple(shape)
-    assert len(traces) == 2
+    assert compiled.trace_count == 2
 
 
 @pytest.mark.filterwarnings("ignore:.*traced again")
@@ -196,9 +197,9 @@ def test_composes_with_every_transform_both_ways(gradient):
 
 
 def test_transforms_of_a_compiled_function_reuse_its_trace():
-    compiled, traces = counting(program)
+    compiled = ft.jit(program)
     compiled(rand(3)), ft.grad(compiled)(rand(3)), ft.vmap(compiled)(rand(2, 3))
-    assert len(traces) == 1
+    assert compiled.trace_count == 1
 
 
 def test_guards_hold_under_grad():
@@ -219,9 +220,8 @@ def test_closure_over_an_outer_traced_value_is_not_cached():
 
 
 def test_debug_mode_traces_once_more_so_that_its_checks_run():
-    traces = []
-    compiled = ft.jit(lambda x: traces.append(1) or x + 1)
+    compiled = ft.jit(lambda x: x + 1)
     for debugging in (False, False, True, True, False):
         with ft.debug_mode(debugging):
             close(compiled(rand(2)), rand(2) + 1)
-    assert len(traces) == 2
+    assert compiled.trace_count == 2

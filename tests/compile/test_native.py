@@ -14,8 +14,8 @@ from oracles import central, close, rand
 
 import functrans as ft
 import functrans.numpy as np
-from functrans._compile.native import compiled as native
 from functrans._compile.native import machine
+from functrans._compile.native import pipeline as native
 
 
 def count(report, what):
@@ -72,11 +72,11 @@ def test_loops_of_many_lengths_share_functions():
 
 def test_explain_lists_what_numpy_runs_with_its_line():
     def f(a):
-        return np.linalg.cholesky(a @ a.T + 1.0) * 2.0
+        return np.linalg.svdvals(a @ a.T + 1.0) * 2.0
 
     report = ft.jit(f).explain(ft.Spec((20, 30), float))
     assert count(report, "NumPy kernels") == 1
-    assert re.search(r"cholesky\(float64\[20,20\]\) at test_native.py:\d+ in f", report)
+    assert re.search(r"svdvals\(float64\[20,20\]\) at test_native.py:\d+ in f", report)
 
 
 @pytest.mark.parametrize("dtype", [float, onp.float32])

@@ -192,17 +192,16 @@ def test_module_imported_inside_the_function_is_followed(tmp_path, monkeypatch):
 
 
 def test_state_that_the_function_never_names_causes_no_new_trace():
-    model, traces = Plain(), []
-    compiled = ft.jit(lambda x: traces.append(None) or model(x))
+    model = Plain()
+    compiled = ft.jit(lambda x: model(x))
     for _ in range(3):
         model.history.append(compiled(rand(2)))
         model.factor = float("1.0")  # another object, of equal value
         model.history.append(compiled(rand(2)))
-    assert len(traces) == 2
+    assert compiled.trace_count == 2
 
 
-@pytest.mark.parametrize("stage", [ft.jit, ft.make_fx])
-def test_change_made_by_tracing_is_refused_and_undone(stage):
+def test_change_made_by_tracing_a_graph_is_refused_and_undone():
     model, count, table = Plain(), 0, {"calls": 0}
 
     def attribute(x):
@@ -224,7 +223,7 @@ def test_change_made_by_tracing_is_refused_and_undone(stage):
 
     for f in (attribute, cell, variable, item, element):
         with pytest.raises(ft.CapturedStateError):
-            stage(f)(1.0)
+            ft.make_fx(f)(1.0)
     assert (model.factor, count, SCALE, table, model.w[0]) == (1.0, 0, 2.0, {"calls": 0}, 1.0)
 
 
@@ -250,14 +249,34 @@ def draws():
     }
 
 
-@pytest.mark.parametrize("transform", [ft.jit, ft.make_fx, ft.vmap])
-@pytest.mark.parametrize("source", draws())
+@pytest.mark.parametrize("transform", [ft.make_fx, ft.vmap])
+@pytest.mark.parametrize("source", [name for name in draws() if name != "numpy.random"])
 def test_draw_is_neither_frozen_nor_repeated(source, transform):
     with pytest.raises(ft.RandomnessError):
         transform(draws()[source])(rand(2))
 
 
-@pytest.mark.parametrize("transform", [ft.jit, ft.make_fx, ft.vmap])
+@pytest.mark.filterwarnings("ignore:.*without being compiled")
+@pytest.mark.parametrize("source", draws())
+def test_jit_draws_what_the_function_draws(source):
+    def stream(f):
+        np.random.seed(0), random.seed(0)
+        RNG.bit_generator.state = np.random.PCG64(0).state
+        return [f(1.0) for _ in range(4)]
+
+    got = stream(ft.jit(draws()[source]))
+    assert len(set(got)) == 4
+    if source != "SystemRandom":  # which cannot be seeded
+        close(got, stream(draws()[source]))
+
+
+@pytest.mark.filterwarnings("ignore:vmap loops")
+@pytest.mark.parametrize("source", draws())
+def test_each_example_can_have_a_draw_of_its_own(source):
+    assert len(set(ft.vmap(draws()[source], randomness="different")(np.zeros(4)))) == 4
+
+
+@pytest.mark.parametrize("transform", [ft.make_fx, ft.vmap])
 def test_draw_through_an_argument_is_noticed(transform):
     with pytest.raises(ft.RandomnessError):
         transform(lambda x, rng: x + rng.random())(rand(2), rng=np.random.default_rng(0))
@@ -271,20 +290,17 @@ def test_derivative_draws_once_as_the_function_does():
 
 
 def test_a_cached_property_may_be_filled_while_tracing_and_is_guarded_after():
-    traces = []
-
     class Grid:
         @functools.cached_property
         def weights(self):
             return np.arange(3.0)
 
     def f(x):
-        traces.append(1)
         return x * grid.weights
 
     grid, compiled = Grid(), ft.jit(f)
     for _ in range(2):
         close(compiled(np.ones(3)), [0.0, 1.0, 2.0])
-    assert len(traces) == 1
+    assert compiled.trace_count == 1
     grid.weights[0] = 5.0
     close(compiled(np.ones(3)), [5.0, 1.0, 2.0])

@@ -18,9 +18,10 @@ def rebind(x):
     def step(state):
         state["x"] = scribble(state["x"]) + 1
 
-    ft.jit(step)({"x": x})
+    ft.vmap(step)({"x": x})
 
 
+@ft.as_is
 def into_plain_array(x):
     plain = onp.zeros(3)
     plain[0] = x.sum()
@@ -35,7 +36,7 @@ MISTAKES = {
         lambda x: ft.grad(lambda a: None)(x),
         lambda x: ft.grad(lambda a: scribble(a).sum(), has_aux=True)(x),
         lambda x: ft.vjp(lambda a: (scribble(a), "text"), x),
-        lambda x: ft.jacrev(lambda a: scribble(a) * 1j)(x),
+        lambda x: ft.jacrev(lambda a, z: scribble(a) * z, 1)(x, 1j),
         lambda x: ft.vmap(lambda a: (scribble(a), "text"))(x),
         lambda x: ft.vmap(lambda a: (a + 1, scribble(a))[0], out_dims=None)(x),
     ],
@@ -87,21 +88,18 @@ MISTAKES = {
     ft.UnsupportedError: [
         lambda x: ft.grad(np.sum)(onp.ma.array(x)),
         lambda x: ft.vmap(np.sum)(onp.ma.array(x)),
-        lambda x: ft.jit(np.sum)(x.view(onp.matrix)),
-        lambda x: ft.functionalize(scribble)(x.view(onp.matrix)),
         lambda x: ft.make_fx(np.sum)(ft.Spec(3, object)),
     ],
     ft.UntracedWriteError: [
-        lambda x: ft.grad(lambda a: math.sin(a.sum()))(x),
-        lambda x: ft.vmap(lambda a: float(a.sum()))(x),
-        lambda x: ft.jit(lambda a: onp.asarray(a))(x),
+        lambda x: ft.grad(ft.as_is(lambda a: math.sin(a.sum())))(x),
+        lambda x: ft.grad(lambda a: float(f"{a.sum()}"))(x),
+        lambda x: ft.make_fx(ft.as_is(lambda a: onp.asarray(a)))(x),
         lambda x: ft.jacfwd(into_plain_array)(x),
-        lambda x: ft.grad(lambda s: ft.jit(lambda a, b: a.__imul__(b))(x, s).sum())(2.0),
+        lambda x: ft.grad(lambda a: onp.frombuffer(bytearray(8)).fill(a.sum()))(x),
     ],
     ft.ValueDependenceError: [
-        lambda x: ft.vmap(lambda a: a if a[0] > 1 else -a)(x),
         lambda x: ft.vmap(lambda a: a[a > 1])(x),
-        lambda x: ft.vmap(ft.jit(lambda a: a if a[0] > 1 else -a))(x),
+        lambda x: ft.vmap(ft.jit(lambda a: scribble(a) if a[0] > 1 else (a, a)))(x),
         lambda x: ft.make_fx(lambda a: a if a > 1 else -a)(ft.Spec((), float)),
         lambda x: ft.make_fx(lambda a: a[a > 1])(ft.Spec(3, float)),
     ],
@@ -111,7 +109,7 @@ MISTAKES = {
         lambda x: ft.grad(lambda a, b: scribble(a).sum())(x, x[0]),
         lambda x: ft.jit(lambda a: scribble(a) + x)(x),
     ],
-    ft.CapturedStateError: [rebind, lambda x: ft.jit(lambda a: scribble(x))(1.0)],
+    ft.CapturedStateError: [rebind, lambda x: ft.make_fx(lambda a: scribble(x))(1.0)],
     ft.RandomnessError: [lambda x: ft.vmap(lambda a: scribble(a) + onp.random.rand())(x)],
     ft.GraphMismatchError: [lambda x: ft.make_fx(scribble)(x[0])(x)],
 }

@@ -2,6 +2,8 @@ import concurrent.futures
 import contextlib
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from queue import SimpleQueue
 
 import numpy as onp
 import pytest
@@ -20,9 +22,11 @@ TRANSFORMS = {
 
 
 def escaped_from(transform):
-    kept = []
-    transform(lambda x: kept.append(x) or x.sum())(rand(2, 2))
-    return kept[0]
+    queue = SimpleQueue()
+    # Another thread's write is one that no journal hears of.
+    with ThreadPoolExecutor(1) as worker, contextlib.suppress(ZeroDivisionError):
+        transform(lambda x: worker.submit(queue.put, x).result() or 1 / 0)(rand(2, 2))
+    return queue.get()
 
 
 @pytest.mark.parametrize("debug", [False, True])
@@ -60,8 +64,8 @@ def test_constant_array_outlives_its_transform():
 
 def test_repr_shows_the_nest():
     shown = []
-    ft.vmap(ft.grad(lambda x: shown.append(repr(x)) or x))(rand(2))
-    assert 0 < shown[0].index("GradTensor") < shown[0].index("BatchedTensor")
+    ft.grad(lambda y: ft.jvp(lambda x: shown.append(repr(x)) or x.sum(), (y,), (y,))[1])(rand(2))
+    assert 0 < shown[0].index("DualTensor") < shown[0].index("GradTensor")
 
 
 def test_inner_derivative_ignores_the_outer_variable():

@@ -175,17 +175,62 @@ def test_mistakes_are_refused(f, error, match):
         ft.grad(lambda x: f(x).sum())(rand(2))
 
 
-@each_stage
-def test_a_result_is_no_view_whether_traced_or_not(stage):
+def test_outside_a_transform_a_view_stays_one():
+    x = onp.arange(3.0)
+    ft.custom_jvp(lambda x: x[1:])(x)[0] = 9.0
+    assert x.tolist() == [0.0, 9.0, 2.0]
+
+
+def _write_to_view(view_of, x):
+    view_of(x)[0] = 0.0
+    return x.sum()
+
+
+def _write_to_source(view_of, x):
+    view = view_of(x)
+    x[1] = 0.0
+    return view[0]
+
+
+def _write_to_view_of_view(view_of, x):
+    view_of(view_of(x))[0] = 0.0
+    return x[[0, 1]].sum()
+
+
+def _write_that_only_the_caller_sees(view_of, x):
+    view_of(x)[0] = 0.0
+    return 1.0
+
+
+@pytest.mark.parametrize("stage", [ft.grad, ft.jit, lambda f: lambda x: ft.vmap(f)(x[None])])
+@pytest.mark.parametrize(
+    "f",
+    [_write_to_view, _write_to_source, _write_to_view_of_view, _write_that_only_the_caller_sees],
+)
+def test_a_write_that_a_traced_view_cannot_share_is_refused(stage, f):
+    flipped = _with_backward(lambda x: x[::-1], lambda g: (g[::-1],))
+    with pytest.raises(ft.SharedWriteError, match="returned a view"):
+        stage(lambda x: f(flipped, x))(rand(2))
+
+
+def test_a_view_or_its_source_may_be_written_once_the_other_is_done_with():
+    halve_slope = _with_backward(lambda x: x, lambda g: (g / 2,))
+
+    def f(x):
+        hidden = halve_slope(3 * x)
+        hidden += 1
+        before = halve_slope(hidden).sum()
+        hidden *= 2
+        return before + hidden.sum()
+
+    close(ft.value_and_grad(f)(onp.ones(2))[0], 24.0)
+    close(ft.grad(f)(onp.ones(2)), [3.75, 3.75])
+
+
+def test_a_compiled_result_that_passes_for_a_view_is_read_only():
     identity = _with_backward(lambda x: x, lambda g: (g,))
-
-    def f(x, y):
-        both = np.stack([x, y])
-        identity(both)[0] = 0.0
-        return both
-
-    close(stage(f)(1.0, 2.0), f(1.0, 2.0))
-    close(f(1.0, 2.0), [1.0, 2.0])
+    assert not ft.jit(identity)(rand(2)).flags.writeable
+    assert ft.jit(lambda x: identity(2 * x))(rand(2)).flags.writeable
 
 
 @pytest.mark.parametrize(
@@ -249,3 +294,24 @@ def test_a_missing_tangent_and_a_stray_index_are_refused():
     stray.defjvps()
     with pytest.raises(ft.ArgumentError, match="nondiff_argnums"):
         ft.grad(stray)(1.0)
+
+
+_clipped = _with_backward(lambda w: w, lambda g: (np.clip(g, -1, 1),))
+
+
+@pytest.mark.parametrize("outer", [lambda f: f, ft.jit])
+@pytest.mark.parametrize(
+    "example",
+    [
+        lambda w, x: _clipped(w) * x,
+        ft.jit(lambda w, x: _clipped(w) * x),
+        lambda w, x: ft.jit(_clipped)(w) * x,
+        lambda w, x: ft.checkpoint(_clipped)(w) * x,
+        lambda w, x: ft.cond(w > 0, _clipped, np.negative, w) * x,
+        lambda w, x: ft.fori_loop(0, 2, lambda i, w: _clipped(w), w) * x,
+    ],
+)
+def test_a_rule_that_clips_gets_each_example_of_a_vmap_by_itself(outer, example):
+    xs = onp.array([0.25, 3.0, 4.0])
+    slope = outer(ft.grad(lambda w: ft.vmap(lambda x: example(w, x))(xs).sum()))
+    close(slope(1.0), onp.clip(xs, -1, 1).sum())

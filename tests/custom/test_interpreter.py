@@ -100,3 +100,21 @@ def test_units_pass_through_rules_tests_and_integers(f, x, power):
     value, unit = with_units(f, Unit(m=1))(x)
     close(value, f(x))
     assert unit == Unit(m=power)
+
+
+@pytest.mark.parametrize("stage", [lambda f: f, ft.jit])
+@pytest.mark.parametrize(
+    "f",
+    [
+        ft.checkpoint(np.sin),
+        lambda x: ft.cond(x > 0, np.sin, np.cos, x),
+        lambda x: ft.fori_loop(0, 1, lambda i, x: np.sin(x), x),
+        lambda x: ft.while_loop(lambda x: x > 0.9, np.sin, x),
+    ],
+)
+def test_an_interpreter_sees_inside_bodies(stage, f):
+    class SineAsTanh(extend.Interpreter):
+        def apply(self, op, operands, params):
+            return super().apply(extend.ops["tanh"] if op.name == "sin" else op, operands, params)
+
+    close(SineAsTanh().run(stage(f), (onp.array(1.0),)), onp.tanh(1.0))

@@ -124,3 +124,39 @@ def test_kernels_may_share_a_workspace():
         return doubled(doubled(x))
 
     close(ft.jit(f)(rand(2)), 4 * rand(2))
+
+
+def _in_entry():
+    state = {"backward runs": 0}
+
+    def take():
+        state["backward runs"] += 1
+        return state["y"]
+
+    return lambda y: state.update(y=y), take
+
+
+def _in_attribute():
+    state = Settings()
+    return lambda y: setattr(state, "factor", y), lambda: state.factor
+
+
+def _in_buffer():
+    buffer = onp.zeros(())
+
+    def take():
+        kept = buffer.copy()
+        buffer[...] = 0.0
+        return kept
+
+    return lambda y: onp.copyto(buffer, y), take
+
+
+@pytest.mark.parametrize("workspace", [_in_entry, _in_attribute, _in_buffer])
+def test_a_workspace_serves_one_call_and_two_are_refused(workspace):
+    keep, take = workspace()
+    exp = ft.custom_vjp(onp.exp)
+    exp.defvjp(lambda x: (onp.exp(x), keep(onp.exp(x))), lambda _, g: (g * take(),))
+    close(ft.grad(exp)(1.0), onp.e)
+    with pytest.raises(ft.CapturedStateError, match="changed between the call"):
+        ft.grad(lambda x: exp(x) + exp(2 * x))(1.0)

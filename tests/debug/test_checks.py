@@ -31,7 +31,7 @@ def overwrite(x):
 
 def never_share(monkeypatch):
     """Have cells go on writing in place to a value that they have handed out."""
-    monkeypatch.setattr(cell.Cell, "_share", lambda self: None)
+    monkeypatch.setattr(cell.Cell, "share", lambda self: None)
 
 
 def test_sound_program_passes_under_every_wrapper():

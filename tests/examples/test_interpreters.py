@@ -50,9 +50,10 @@ def test_flops_inside_vmap_grad_and_make_fx():
         seen.append(counts)
         return value
 
-    got = ft.make_fx(ft.vmap(ft.grad(f)))(ft.Spec((2, 3), float))(np.stack([X, X]))
+    with pytest.warns(RuntimeWarning, match="vmap loops"):
+        got = ft.make_fx(ft.vmap(ft.grad(f)))(ft.Spec((2, 3), float))(np.stack([X, X]))
     close(got[1], central(lambda x: flops.smoothed_energy(WEIGHTS, x), X), FD_TOL)
-    assert seen == [ONE_CALL]
+    assert seen == [ONE_CALL] * 2
 
 
 @pytest.mark.parametrize(

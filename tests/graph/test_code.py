@@ -26,6 +26,7 @@ for _module in functrans.scipy.__all__:  # each declares its ops when it is firs
     getattr(functrans.scipy, _module)
 
 PRIMITIVES = dict(OPS)  # read now, since other tests declare ops of their own when they run
+del PRIMITIVES["draw"]  # which only jit makes, so that it is in no graph
 
 
 def forward_of(graph):
@@ -59,6 +60,9 @@ def test_code_gives_numpys_results_for_every_op():
                 except Exception as error:
                     error.add_note(f"in {sample}")
                     raise
+    graph = ft.make_fx(lambda x: x * onp.arange(len(x)) / len(x))(ft.Spec(("n",), float))
+    assert forward_of(graph)(onp.ones(4)).tolist() == [0, 0.25, 0.5, 0.75]
+    reached.update(ops_in(graph.nodes))
     assert PRIMITIVES.keys() - reached <= {"call", "custom_op"}  # both are tested below
 
 
@@ -71,7 +75,7 @@ def globals_named(code):
 
 def test_every_op_has_a_rendering_that_defines_all_it_names():
     linker, namespace = Linker(), {}
-    kernels = [linker.expression(op) for name, op in PRIMITIVES.items() if name not in FORMS]
+    kernels = [linker.expression(op) for op in PRIMITIVES.values() if op not in FORMS]
     source = "\n".join([*linker.preamble(), *kernels])
     exec(module := compile(source, "kernels", "exec"), namespace)
     assert set(globals_named(module)) - {*namespace, *vars(builtins)} == set()

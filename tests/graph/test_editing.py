@@ -10,7 +10,7 @@ from oracles import rand
 import functrans as ft
 import functrans.numpy as np
 from functrans._graph import editing
-from functrans._graph.program import Program
+from functrans._ir.program import Program
 
 
 def ops(graph):
@@ -172,10 +172,9 @@ def test_a_bad_rule_is_refused(replacement, error, message):
         ft.make_fx(np.sin)(rand(3)).rewrite(replacing("sin", replacement))
 
 
-def test_a_rule_may_not_use_an_outer_traced_value():
+def test_a_rule_may_use_an_outer_traced_value():
     graph = ft.make_fx(np.sin)(1.0)
-    with pytest.raises(ft.UnsupportedError, match="from outside"):
-        ft.grad(lambda k: graph.rewrite(replacing("sin", lambda x: k * x))(1.0))(2.0)
+    assert ft.grad(lambda k: graph.rewrite(replacing("sin", lambda x: k * x))(3.0))(2.0) == 3
 
 
 def test_a_broken_edit_is_caught_without_debug_mode(monkeypatch):
@@ -184,3 +183,32 @@ def test_a_broken_edit_is_caught_without_debug_mode(monkeypatch):
     )
     with pytest.raises(ft.InvariantError, match="nothing has defined"):
         ft.make_fx(np.sin)(1.0).fold_constants()
+
+
+def _with_doubled_slope(f):
+    ruled = ft.custom_jvp(f)
+    ruled.defjvp(lambda primals, tangents: (None, 2 * ft.jvp(f, primals, tangents)[1]))
+    return ruled
+
+
+_SINE, _EXP = _with_doubled_slope(np.sin), _with_doubled_slope(np.exp)
+
+
+@pytest.mark.parametrize(
+    "prepared", [lambda graph: graph, lambda graph: graph.eliminate_common_subexpressions()]
+)
+@pytest.mark.parametrize(
+    ("f", "slope"),
+    [
+        (_SINE, lambda x: 1 / onp.cosh(x) ** 2),
+        (lambda x: _SINE(x) + _EXP(x), lambda x: 1 / onp.cosh(x) ** 2 + 2 * onp.exp(x)),
+        (lambda x: _SINE(x) * ft.stop_gradient(x), lambda x: x / onp.cosh(x) ** 2),
+        (lambda x: _EXP(np.sin(x)), lambda x: 2 * onp.exp(onp.tanh(x)) / onp.cosh(x) ** 2),
+        (_with_doubled_slope(lambda x: 3 * _SINE(x)), lambda x: 3 / onp.cosh(x) ** 2),
+        (_with_doubled_slope(ft.checkpoint(np.sin)), lambda x: 1 / onp.cosh(x) ** 2),
+    ],
+)
+def test_a_custom_rule_is_dropped_just_where_its_function_is_rewritten(prepared, f, slope):
+    edited = prepared(ft.make_fx(f)(0.5)).rewrite(replacing("sin", np.tanh))
+    for mode in (ft.grad, ft.jacfwd):
+        assert_allclose(mode(edited)(0.7), slope(0.7))

@@ -4,6 +4,7 @@ import collections
 import copy
 import dataclasses
 import enum
+import inspect
 import os
 import pickle
 import subprocess
@@ -18,11 +19,9 @@ from op_table.compare import assert_behaves_as_numpy
 from op_table.table import TABLE
 
 import functrans as ft
-import functrans.numpy as fnp
 import functrans.scipy
 from functrans._core.dispatch import OPS
 from functrans._graph.files.programs import parameter_names
-from functrans._graph.files.signatures import CONDITIONS
 
 FIXTURES = Path(__file__).parent / "fixtures"
 
@@ -31,6 +30,7 @@ for _module in functrans.scipy.__all__:  # each declares its ops when it is firs
 for _name in ft.__all__:  # as do jit and custom_op
     getattr(ft, _name)
 PRIMITIVES = set(OPS)  # read now, since other tests declare ops of their own when they run
+CONDITIONS = {name: op.accepts for name, op in OPS.items() if op.accepts}
 
 
 @pytest.fixture
@@ -97,11 +97,14 @@ def test_no_op_or_parameter_of_version_1_has_been_renamed():
     for line in (FIXTURES / "version1_ops.txt").read_text().splitlines():
         name, *parameters = line.split()
         assert name in PRIMITIVES
-        assert parameter_names(name) == parameters
+        assert parameter_names(OPS[name])[: len(parameters)] == parameters
+        added = [*inspect.signature(CONDITIONS[name]).parameters.values()]
+        added = [x for x in added if x.kind is x.KEYWORD_ONLY and x.name not in parameters]
+        assert all(x.default is not x.empty for x in added)  # which an old file does without
 
 
 def test_every_op_is_savable_unless_it_holds_python_code():
-    assert PRIMITIVES - CONDITIONS.keys() == {"call", "custom_derivative", "custom_op"}
+    assert PRIMITIVES - CONDITIONS.keys() == {"call", "custom_derivative", "custom_op", "draw"}
 
 
 def ops_of(program):
@@ -122,6 +125,10 @@ def test_every_savable_op_makes_the_round_trip(path):
             loaded = ft.load_graph(path)
             assert str(loaded) == str(graph)
             assert_behaves_as_numpy(loaded, sample)
+    graph = ft.make_fx(lambda x: x * np.arange(len(x)) / len(x))(ft.Spec(("n",), float))
+    graph.save(path)
+    assert ft.load_graph(path)(np.ones(4)).tolist() == [0, 0.25, 0.5, 0.75]
+    reached |= ops_of(graph._program)
     assert CONDITIONS.keys() - {name for name, *_ in reached} == set()
 
 
@@ -277,7 +284,6 @@ def local_class(x):
     [
         (with_rule, "a custom derivative.*return f"),
         (lambda x: ft.custom_op(np.exp)(x), "a custom op"),
-        (lambda x: x + fnp.random.rand(2), "draws random numbers"),
         (lambda x: (x, object()), "not plain data"),
         (lambda x: collections.deque([x]), "a deque"),
         (local_class, "Local cannot be found again"),
@@ -331,3 +337,42 @@ def test_a_copied_or_pickled_graph_has_the_same_ops(clone):
     cloned = clone(graph)
     assert all(node.op is OPS[node.op.name] for node in cloned._program.nodes)
     assert_array_equal(clone(ft.grad(graph))(np.array([2.0, 3.0, 5.0])), [15, 10, 6])
+
+
+def _priced(x):
+    return 1.07 * x  # the agreed margin
+
+
+def test_source_lines_are_saved_only_on_request(path):
+    graph = ft.make_fx(_priced)(1.0)
+    graph.save(path)
+    assert b"margin" not in path.read_bytes() + pickle.dumps(graph)
+    graph.save(path, source=True)
+    assert "the agreed margin" in ft.load_graph(path).nodes[0].source.text()
+
+
+def test_a_path_that_ends_in_a_separator_is_not_taken_for_a_file(tmp_path):
+    (kept := tmp_path / "keep").write_text("notes")
+    for name in ("keep", "absent"):
+        with pytest.raises(OSError, match=name):
+            ft.make_fx(_priced)(1.0).save(f"{tmp_path / name}{os.sep}")
+    assert list(tmp_path.iterdir()) == [kept]
+    assert kept.read_text() == "notes"
+
+
+def test_saving_again_keeps_the_other_names_of_a_file(path):
+    ft.make_fx(lambda x: np.sin(np.cos(x)))(1.0).save(path)
+    os.link(path, other := path.with_name("other"))
+    ft.make_fx(_priced)(1.0).save(path)
+    assert ft.load_graph(other)(1.0) == 1.07
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it has no groups")
+def test_saving_again_keeps_the_group(path):
+    path.touch()
+    groups = {*os.getgroups(), *([1] if os.geteuid() == 0 else [])} - {path.stat().st_gid}
+    if not groups:
+        pytest.skip("this user has just one group")
+    os.chown(path, -1, min(groups))
+    ft.make_fx(_priced)(1.0).save(path)
+    assert path.stat().st_gid == min(groups)

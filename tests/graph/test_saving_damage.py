@@ -46,7 +46,7 @@ REFUSALS = {
     "truncated": [WHOLE[:5], WHOLE[:40], WHOLE[:-1], WHOLE[:16] + b"\xff" * 8 + WHOLE[24:]],
     "should have": [WHOLE + b"\0"],
     "checksum": [WHOLE[:-1] + b"\1"],
-    "format version 2": [pack(*unpack(WHOLE), version=2)],
+    "format version 3": [pack(*unpack(WHOLE), version=3)],
     "corrupt": [pack(text, b"") for text in (b"[" * 100_000, b"{}", b"\xff")],
     "do not fill": [pack(unpack(WHOLE)[0], unpack(WHOLE)[1] + bytes(16))],
 }
@@ -103,7 +103,7 @@ DAMAGE = [
     (lambda x, y: x + y, "results", [["float64", [3, 5]]], "results of add"),
     (lambda x, y: x + y, "operands", [0, 2], "an index below 2"),
     (lambda x, y: x + y, "inputs", [["float64", [2**40, 2**40]]], "at most 2..48"),
-    (lambda x, y: x + y, "op", "custom_op", "no op named"),
+    (lambda x, y: x + y, "op", "call", "no op named"),
     (write_row, "op", "matmul", "unknown parameter"),
     (write_row, "writes", [{"argument": 2, "output": 0}], "no traced argument"),
     (lambda x, y: x * 2 if x[0, 0] else y, "class", "SystemExit", "one of"),

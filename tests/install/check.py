@@ -1,8 +1,11 @@
-"""Install functrans into fresh environments outside the checkout, and run main_job.py in each.
+"""Install functrans into fresh environments outside the checkout, and run two programs in each.
 
-    python tests/install/check.py [INTERPRETER ...]
+They are the README's example and main_job.py.
 
-Python 3.11 and 3.13 come from the arguments, or else from PATH, or else from pyenv.
+    python tests/install/check.py [--only VERSION] [INTERPRETER ...]
+
+Python 3.11, 3.13 and 3.15 come from the arguments, or else from PATH, or else from pyenv. Failing
+those, micromamba fetches a temporary one from conda-forge, if it is on PATH.
 """
 
 import argparse
@@ -18,8 +21,8 @@ from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
-OLD, NEW = "3.11", "3.13"
-# Each source meets both Pythons, both choices of extra, and both ends of the allowed versions.
+OLD, NEW, NEWEST = PYTHONS = "3.11", "3.13", "3.15"
+# Each source meets OLD and NEW, both choices of extra, and both ends of the allowed versions.
 MATRIX = [
     ("wheel", NEW, "", "newest"),
     ("wheel", OLD, "[jax]", "newest"),
@@ -27,6 +30,7 @@ MATRIX = [
     ("git", OLD, "", "newest"),
     ("git", NEW, "[jax]", "newest"),
     ("git", OLD, "[jax]", "lowest"),
+    ("wheel", NEWEST, "", "newest"),
 ]
 ENVIRONMENT = {
     name: value
@@ -64,7 +68,7 @@ def candidates(version):
         yield from Path(run("pyenv", "root")).glob(f"versions/{version}.*/bin/{name}")
 
 
-def find_python(version):
+def find_python(version, folder):
     for candidate in candidates(version):
         try:
             found, executable = identify(candidate)
@@ -72,6 +76,10 @@ def find_python(version):
             continue
         if found == version:
             return executable
+    if shutil.which("micromamba"):
+        prefix, channel = folder / f"python{version}", ("--override-channels", "-c", "conda-forge")
+        run("micromamba", "create", "--yes", "--prefix", prefix, *channel, f"python={version}")
+        return identify(prefix / "bin/python")[1]
     sys.exit(f"No Python {version} with venv is on PATH or in pyenv. Give its path as an argument.")
 
 
@@ -110,21 +118,28 @@ def install_and_run(python, requirements, extra):
         run(python, "-m", "venv", f"{folder}/venv")
         fresh = f"{folder}/venv/bin/python"
         run(fresh, "-m", "pip", "install", "--quiet", "--no-compile", *requirements, cwd=folder)
+        readme = (ROOT / "README.md").read_text(encoding="utf-8")
+        example = Path(folder, "example.py")
+        example.write_text(re.search(r"```python\n(.*?)```", readme, re.DOTALL)[1])
+        run(fresh, "-I", example, cwd=folder)
         job = shutil.copy(HERE / "main_job.py", folder)
         return run(fresh, "-I", job, *(["--jax"] if extra else []), cwd=folder)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("interpreters", nargs="*", help=f"paths of Python {OLD} or {NEW}")
-    given = dict(map(identify, parser.parse_args().interpreters))
-    if unused := given.keys() - {OLD, NEW}:
-        parser.error(f"the check runs on Python {OLD} and {NEW}, not {min(unused)}")
-    pythons = {version: given.get(version) or find_python(version) for version in (OLD, NEW)}
+    parser.add_argument("interpreters", nargs="*", help=f"paths of Python {', '.join(PYTHONS)}")
+    parser.add_argument("--only", choices=PYTHONS, help="check this version of Python alone")
+    options = parser.parse_args()
+    given = dict(map(identify, options.interpreters))
+    if unused := given.keys() - set(PYTHONS):
+        parser.error(f"the check runs on Python {', '.join(PYTHONS)}, not {min(unused)}")
+    versions = [options.only] if options.only else PYTHONS
     failed = False
     with tempfile.TemporaryDirectory(prefix="functrans-") as folder:
-        urls = build_sources(Path(folder), pythons[OLD])
-        for source, version, extra, end in MATRIX:
+        pythons = {x: given.get(x) or find_python(x, Path(folder)) for x in versions}
+        urls = build_sources(Path(folder), pythons[versions[0]])
+        for source, version, extra, end in (row for row in MATRIX if row[1] in versions):
             start = time.monotonic()
             pins = lowest_versions(extra) if end == "lowest" else []
             requirements = [f"functrans{extra} @ {urls[source]}", *pins]

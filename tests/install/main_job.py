@@ -1,10 +1,13 @@
 """What an installed functrans must do. check.py runs this, with ``--jax`` if it added the extra."""
 
+import builtins
 import importlib.metadata
 import importlib.util
 import math
 import platform
+import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import numpy
@@ -110,6 +113,52 @@ def special_functions():
     assert_allclose(slopes, scipy.special.digamma(x) + scipy.special.softmax(x))
 
 
+def global_named_like_a_loop_variable():
+    """Since Python 3.12, a comprehension's cells are those of the function around it."""
+    module = {"k": 2.0}
+    exec("f = lambda x: [sum(x * k for _ in range(2)) for k in range(3)][1] + x * k", module)
+    compiled = ft.jit(module["f"])
+    for module["k"] in (2.0, 3.0):
+        assert compiled(1.0) == module["f"](1.0)
+
+
+def frozen_dicts():
+    table = getattr(builtins, "frozendict", dict)(weights=numpy.ones(8))
+    compiled = ft.jit(lambda x: x * table["weights"].sum())
+    assert compiled(1.0) == 8
+    table["weights"][0] = 2
+    assert compiled(1.0) == 9
+
+
+def python_numbers():
+    def numbers(a):
+        found = [sum([1e16, a, -1e16]), sum([a / 10] * 10)]
+        if sys.version_info >= (3, 12):
+            found += [math.sumprod([1e16, a, -1e16], [1, 1, 1])]
+        if sys.version_info >= (3, 13):
+            found += [math.fma(a / 10, 10, -1)]
+        if sys.version_info >= (3, 15):
+            found += [math.fmax(a, math.nan), math.signbit(-a), math.isnormal(a)]
+        return found
+
+    assert ft.jit(ft.plain_numpy(numbers))(1.0) == numbers(1.0)
+
+
+def lazy_imports():
+    """The whole job again with every import lazy, and a function that finishes one."""
+    if sys.version_info < (3, 15):
+        return
+    module = {}
+    exec("lazy import scipy.special as sp\nf = lambda x: sp.expit(x)", module)
+    assert ft.jit(module["f"])(0.0) == 0.5
+    if sys.get_lazy_imports() != "all":
+        subprocess.run(
+            [sys.executable, "-I", "-X", "lazy_imports=all", *sys.argv],
+            check=True,
+            stdout=subprocess.DEVNULL,
+        )
+
+
 def xla():
     assert (importlib.util.find_spec("jax") is not None) == WITH_JAX
     try:
@@ -122,6 +171,7 @@ def xla():
 
 
 if __name__ == "__main__":
+    warnings.filterwarnings("error", "jit cannot run machine code")
     location()
     loop_in_place()
     graphs()
@@ -131,6 +181,10 @@ if __name__ == "__main__":
     sparse_jacobians()
     roots()
     special_functions()
+    global_named_like_a_loop_variable()
+    frozen_dicts()
+    python_numbers()
+    lazy_imports()
     xla()
     names = ["numpy", "scipy", "llvmlite", "optree"] + ["jax"] * WITH_JAX
     versions = [f"{name} {importlib.metadata.version(name)}" for name in names]

@@ -19,10 +19,10 @@ def of_rank(rank, m, n):
 
 @pytest.mark.parametrize("outer", MODES)
 @pytest.mark.parametrize("inner", MODES)
-def test_the_squared_norm_has_no_finite_wrong_curvature_at_the_origin(outer, inner):
+def test_the_squared_norm_has_its_curvature_at_the_origin(outer, inner):
     slope = inner(lambda x: np.linalg.norm(x) ** 2)
     close(slope(onp.zeros(2)), onp.zeros(2))
-    assert onp.isnan(outer(slope)(onp.zeros(2))).all()
+    onp.testing.assert_allclose(outer(slope)(onp.zeros(2)), 2 * onp.eye(2), atol=1e-9)
 
 
 def test_the_zero_distance_of_a_point_from_itself_does_not_poison_a_gradient():
@@ -140,8 +140,8 @@ def test_the_dtype_of_eigenvalues_follows_the_values():
     if onp.linalg.eigvals(stretch).dtype.kind == "c":  # from NumPy 2.5
         close(ft.vmap(np.linalg.eigvals)(mixed), onp.linalg.eigvals(mixed))
     else:
-        with pytest.raises(ft.ValueDependenceError, match="astype"):
-            ft.vmap(np.linalg.eigvals)(mixed)
+        with pytest.warns(RuntimeWarning, match="vmap loops"):
+            close(ft.vmap(np.linalg.eigvals)(mixed), onp.linalg.eigvals(mixed))
 
 
 def test_expm_is_accurate_along_a_very_long_direction():

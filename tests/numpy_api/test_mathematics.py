@@ -171,7 +171,7 @@ def test_a_batch_with_one_polynomial_of_lower_degree_is_refused():
     compiled = ft.jit(square)
     assert_array_equal(compiled(np.array([[1.0, 2], [3, 0]])), [[1, 4, 4], [9, 0, 0]])
     for function in square, compiled:
-        with pytest.raises(ft.ValueDependenceError, match="polymul"):
+        with pytest.raises(ft.ValueDependenceError, match="cannot stack"):
             function(np.array([[1.0, 2], [0, 3]]))
 
 

@@ -125,7 +125,7 @@ def test_logsumexp_has_a_derivative_by_a_zero_weight():
         (lambda s: special.zeta(s), "zeta by x"),
         (lambda x: sc.psi(x + 1j).real, "digamma by a complex argument"),
         (lambda x: special.struve(1, x), "struve"),
-        (lambda x: special.lambertw(x), "lambertw"),
+        (lambda x: special.wrightomega(x), "wrightomega"),
         (lambda x: special.factorial(x, exact=True), "exact"),
     ],
 )

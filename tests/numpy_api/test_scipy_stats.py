@@ -12,7 +12,8 @@ from functrans.scipy import stats
 
 UNIVARIATE = [name for name in stats.__all__ if hasattr(getattr(scipy.stats, name), "numargs")]
 POINTS = np.array([-np.inf, -30, -1, 0, 1e-9, 0.3, 0.5, 1, 2, 2.5, 3, 30, np.inf, np.nan])
-ROUNDED_NEAR_ONE = {("halfnorm", "ppf"), ("poisson", "logcdf")}  # in SciPy, and not by us
+# SciPy finds these from a probability that it has rounded near a half or one.
+ROUNDED = {("halfnorm", "ppf"), ("truncnorm", "ppf"), ("poisson", "logcdf")}
 PARAMETERS = np.array([-1, 0, 0.4, 1, 3, np.nan])
 
 
@@ -31,7 +32,9 @@ def test_values_are_scipys_at_and_beyond_the_edges_without_warnings(name):
         got = ft.vmap(getattr(ours, method))(x, *shapes)
         # At infinity SciPy's densities are NaN or their limits, as each formula happens to give.
         compared = ~np.isinf(x) if method.endswith(("pdf", "pmf")) else np.full(x.shape, True)
-        slack = 1e-15 if (name, method) in ROUNDED_NEAR_ONE else 1e-300
+        if name == "truncnorm" and method.endswith(("cdf", "sf")):
+            compared = x != 1e-9  # so near the edge at 0, SciPy's own result has seven digits
+        slack = 1e-15 if (name, method) in ROUNDED else 1e-300
         assert_allclose(got[compared], want[compared], rtol=1e-10, atol=slack, err_msg=method)
 
 
@@ -95,10 +98,10 @@ def test_the_covariance_is_read_when_a_distribution_is_frozen():
 @pytest.mark.parametrize(
     ("function", "words"),
     [
-        (lambda x: stats.skewnorm.pdf(x, 1), "skewnorm.pdf"),
-        (lambda x: stats.skewnorm(x), "skewnorm"),
-        (lambda x: stats.skewnorm(1).pdf(x), "skewnorm.pdf"),
-        (lambda x: stats.norm(x).rvs(), r"norm\(...\).rvs"),
+        (lambda x: stats.nakagami.pdf(x, 1), "nakagami.pdf"),
+        (lambda x: stats.nakagami(x), "nakagami"),
+        (lambda x: stats.nakagami(1).pdf(x), "nakagami.pdf"),
+        (lambda x: stats.norm(x).entropy(), r"norm\(...\).entropy"),
         (lambda x: stats.poisson(2).ppf(x), "poisson.ppf"),
         (lambda x: stats.kurtosis([x, 1, 2]), "kurtosis"),
         (lambda x: stats.multivariate_normal.pdf([x, x], None, np.ones((2, 2)), True), "singular"),

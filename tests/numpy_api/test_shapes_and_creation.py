@@ -81,9 +81,10 @@ def test_a_constant_is_not_resized_by_way_of_a_copy():
         ft.grad(lambda x: np.zeros(4).resize(2, 2) or x)(1.0)
 
 
-def test_a_traced_value_cannot_fill_a_plain_diagonal():
-    with pytest.raises(ft.UntracedWriteError):
-        ft.grad(lambda x: np.fill_diagonal(onp.eye(2), x) or x)(1.0)
+def test_a_traced_value_can_fill_a_plain_diagonal():
+    matrix = onp.eye(2)
+    assert ft.grad(lambda x: np.fill_diagonal(matrix, x) or matrix.sum())(3.0) == 2
+    assert matrix.tolist() == [[3, 0], [0, 3]]
 
 
 def test_a_flat_assignment_that_would_read_its_own_writes_is_refused():

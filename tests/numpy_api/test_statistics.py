@@ -57,11 +57,10 @@ def test_a_symmetric_function_of_a_sort_has_its_curvature_at_ties(outer, inner):
 
 
 @pytest.mark.parametrize(("outer", "inner"), NESTINGS)
-def test_curvature_at_zero_spread_is_right_or_nan(outer, inner):
+def test_curvature_at_zero_spread(outer, inner):
     x, want = onp.ones(2), onp.array([[0.5, -0.5], [-0.5, 0.5]])
     assert_allclose(outer(inner(np.var))(x), want)
-    got = outer(inner(lambda x: np.std(x) ** 2))(x)
-    assert onp.all(onp.isnan(got) | (got == want))
+    assert_allclose(outer(inner(lambda x: np.std(x) ** 2))(x), want)
 
 
 def test_standardising_a_constant_has_its_gradient():

@@ -3,6 +3,7 @@
 import ast
 import bisect
 import functools
+import linecache
 import math
 import zlib
 
@@ -26,14 +27,18 @@ def leaves(tree):
     return [] if tree is None else [tree]
 
 
-def _compile(code, arity, names):
+def _compile(code, arity, names, with_source=False):
     """A function that runs the statements, and returns the last if it is an expression."""
     *statements, last = ast.parse(code).body
     module = ast.parse(f"def sample({', '.join('xyzw'[:arity])}): pass")
     last = ast.Return(last.value) if isinstance(last, ast.Expr) else last
     module.body[0].body = [*statements, last]
     namespace = {"__name__": "sample", **names}
-    exec(compile(ast.fix_missing_locations(module), f"<{code}>", "exec"), namespace)
+    module, filename = ast.fix_missing_locations(module), f"<{code}>"
+    if with_source:  # as a notebook keeps a cell's
+        module, filename = ast.unparse(module) + "\n", f"<routed {arity} {code}>"
+        linecache.cache[filename] = len(module), None, module.splitlines(True), filename
+    exec(compile(module, filename, "exec"), namespace)
     return namespace["sample"]
 
 
@@ -72,6 +77,11 @@ class Sample:
     @functools.cached_property
     def ours(self):
         return _compile(self.code, len(self.inputs), OURS)
+
+    @functools.cached_property
+    def routed(self):
+        """The code with real NumPy and SciPy, and with source for the router to rewrite."""
+        return _compile(self.code, len(self.inputs), NUMPYS | {"ft": ft}, with_source=True)
 
     @functools.cached_property
     def numpys(self):

@@ -9,12 +9,14 @@ import os
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
+import pytest
 from op_table.compare import precision
 from op_table.sample import OURS
 from ops.jax_oracle import ask_jax, cases, tolerance
 
 import functrans as ft
 
+pytestmark = pytest.mark.slow
 EVERYTHING = os.environ.get("FUNCTRANS_JAX_ALL") == "1"
 
 # A little under what is compared today.

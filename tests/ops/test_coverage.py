@@ -4,13 +4,17 @@ import collections
 
 import numpy as np
 import pytest
+import scipy.signal
+import scipy.sparse.linalg
 from op_table.table import TABLE
 
 import functrans as ft
 import functrans.scipy
-from functrans._array.registry import IMPLEMENTATIONS, ON_CONSTANTS
+from functrans._array.registry import IMPLEMENTATIONS
 from functrans._core import hooks
 from functrans._core.dispatch import OPS, Aliasing
+from functrans._core.support import TOOLBOXES
+from functrans._ops.sizes import OF_SIZES
 
 
 class Survey:
@@ -57,7 +61,7 @@ class Survey:
     def rule(self, op, line, apply, given):
         return apply()
 
-    reuse = verify = compare = keep
+    reuse = verify = compare = note_special_point = keep
 
 
 def exercise(sample):
@@ -65,6 +69,18 @@ def exercise(sample):
     ft.make_fx(sample.ours)(*arguments)(*arguments)
     if sample.reference:  # a capture inlines the transforms that such a sample calls
         ft.vmap(sample.ours)(*(x.make(sample.generator(0), (2,)) for x in sample.inputs))
+
+
+def draws_in_a_loop(rng):
+    """No sample can, since one has no source and its generator's methods are not routed."""
+    return ft.fori_loop(0, 2, lambda _, total: total + rng.random(), 0.0)
+
+
+def calls_toolboxes(x):
+    """These have no mirrors for a sample to call. They have a table of their own."""
+    matrix = scipy.sparse.diags_array(x)
+    solved = scipy.sparse.linalg.spsolve(matrix, x) + scipy.sparse.linalg.cg(matrix, x)[0]
+    return np.sum(scipy.signal.lfilter([1], [1, 0.5], solved))
 
 
 @pytest.fixture(scope="module")
@@ -80,6 +96,10 @@ def survey():
                         exercise(sample)
                 else:
                     exercise(sample)
+            for op in OF_SIZES:  # which become constants before a graph with symbolic sizes runs
+                op(length=3)
+            ft.jit(draws_in_a_loop, backend="numpy")(np.random.default_rng(0))
+            ft.jit(ft.grad(calls_toolboxes), backend="numpy")(np.ones(2))
     finally:
         hooks.watchers.remove(survey)
         hooks.checker.local.reset(token)
@@ -89,9 +109,12 @@ def survey():
 for _module in functrans.scipy.__all__:  # each registers its functions when it is first used
     getattr(functrans.scipy, _module)
 
+for _load in TOOLBOXES.values():
+    _load()
+
 # Read now, since other tests declare ops of their own when they run.
 PRIMITIVES = dict(OPS)
-FUNCTIONS = [function for function in IMPLEMENTATIONS if function != ON_CONSTANTS]
+FUNCTIONS = list(filter(callable, IMPLEMENTATIONS))
 
 
 def test_every_primitive_is_reached_by_a_sample(survey):
@@ -100,7 +123,7 @@ def test_every_primitive_is_reached_by_a_sample(survey):
 
 def test_every_implemented_function_is_called_by_a_sample(survey):
     missing = [function for function in FUNCTIONS if function not in survey.functions]
-    assert [(getattr(f, "__self__", ""), f) for f in missing] == []
+    assert not missing, [(getattr(f, "__self__", ""), f) for f in missing]
 
 
 EFFECTS = {

@@ -10,6 +10,7 @@ from op_table.table import TABLE, each_sample
 
 import functrans as ft
 from functrans._array.array import is_traced
+from functrans._routing.recompiled import routed_code
 
 BATCH = 3
 
@@ -45,6 +46,12 @@ def test_traced_results_are_numpys_and_replay_on_new_values(sample):
         assert_behaves_as_numpy(graph, sample, seed=1)
     except ft.GraphMismatchError:
         assert sample.decides
+
+
+@each_sample()
+def test_plain_numpy_is_routed_to_the_same_results(sample):
+    assert routed_code(sample.routed) is not None
+    assert_behaves_as_numpy(ft.make_fx(sample.routed)(*sample.arguments()), sample)
 
 
 def mapped_subsets(sample):

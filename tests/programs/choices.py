@@ -1,5 +1,7 @@
 """Hypothesis draws in the shapes that the generator needs. Each shrinks to its first option."""
 
+import random
+
 from hypothesis import strategies as st
 
 
@@ -23,3 +25,10 @@ class Choices:
 
     def shape(self, ndim, longest):
         return tuple(self.between(1, longest) for _ in range(ndim))
+
+
+class SeededChoices(Choices):
+    """Hypothesis draws differently whenever our source changes, and these never do."""
+
+    def __init__(self, seed):
+        self.between = random.Random(seed).randint

@@ -8,13 +8,16 @@ import numpy as onp
 from programs import expressions
 from programs.arguments import NAMES
 from programs.expressions import advanced_key, basic_key, constant, cut_to, rearrangement, storage
+from programs.loops import IN_PYTHON, Nest
 
 LARGEST_VALUE = 30  # beyond it, differences would lose the digits that the comparison needs
 LARGEST_SIZE = 2500
 
 
 class Writer:
-    def __init__(self, choose, args, may_count_masks):
+    def __init__(self, choose, args, may_count_masks, deepest):
+        """``deepest`` is how many bodies may lie within a loop's. With None it writes no loops."""
+        self.has_loops, self.deepest = deepest is not None, deepest
         self.choose, self.may_count_masks = choose, may_count_masks
         self.values = dict(zip(NAMES, args, strict=True))
         self.names = ["x", "y"]
@@ -33,9 +36,12 @@ class Writer:
         ]
         writers = [self.assign] * 3 + [self.augment] * 2 + [self.scatter] * 2
         writers += [self.write_out, self.add_at, self.write_under_mask, self.update_scalar]
-        for _ in range(self.choose.between(2, 10)):
+        for turn in range(self.choose.between(2, 4 if self.has_loops else 10)):
             lines, names = len(self.lines), len(self.names)
-            self.choose.one_of(writers if self.choose.one_in(2) else makers)()
+            if self.has_loops and turn == 1:
+                self.nest()
+            else:
+                self.choose.one_of(writers if self.choose.one_in(2) else makers)()
             if not all(self._is_tame(self.values[name]) for name in self.names):
                 del self.lines[lines:], self.names[names:]
                 break
@@ -106,6 +112,26 @@ class Writer:
                 [f"({constant(choose, shape)} * {self.scalar()})"] * 2 + [constant(choose, shape)]
             )
         return choose.one_of([source, source, f"np.sin({source})", f"({source} * {self.scalar()})"])
+
+    def nest(self):
+        if not (target := self.array(lambda a: a.flags.writeable and a.ndim and a.size)):
+            self.define("x.copy()")
+            target = self.names[-1]
+        source = self.solid_array()
+        nest = Nest(
+            self.choose,
+            target,
+            source,
+            [len(self.values[x]) for x in (target, source)],
+            self.deepest,
+        )
+        *definitions, call = nest.control([])
+        name = f"v{len(self.names) - 2}"
+        lines = [*definitions, f"c = np.sin({source}.mean())", f"{name} = {call}"]
+        exec("\n".join(lines), scope := {"np": onp, "numpy": onp, "ft": IN_PYTHON, **self.values})
+        self.values[name] = scope[name]
+        self.lines += lines
+        self.names.append(name)
 
     def view(self):
         name = self.array()

@@ -1,14 +1,18 @@
 """Random programs with views and writes mean what they mean in NumPy, under any transforms."""
 
 import numpy as onp
+import pytest
 from hypothesis import event, given, reject, settings
 from numpy.testing import assert_allclose
-from programs.cases import cases
+from programs.cases import case_from, cases
+from programs.choices import SeededChoices
 
 import functrans as ft
 from functrans._compile.native.compiled import NativeProgram
 from functrans._compile.native.steps import Routine
+from functrans._regions.adjoints import within_budget
 
+pytestmark = pytest.mark.slow
 EPSILON = float(onp.finfo(onp.longdouble).eps)
 
 
@@ -67,7 +71,17 @@ def is_valid_in_numpy(case, arguments):
 
 @given(cases())
 def test_programs_agree_with_numpy(case):
+    event("depth", len(case.layers))
+    event("order of derivative", case.order)
     check_case(case)
+
+
+@pytest.mark.filterwarnings("ignore:vmap loops over its examples")
+@settings(max_examples=settings().max_examples // (10 if settings().derandomize else 1))
+@given(cases(has_loops=True))
+def test_programs_with_loops_agree_with_numpy(case):
+    with within_budget(2**14):  # so that some loops need checkpoints
+        check_case(case)
 
 
 def test_programs_agree_with_numpy_at_sizes_that_reach_every_kind_of_native_step(monkeypatch):
@@ -80,12 +94,11 @@ def test_programs_agree_with_numpy_at_sizes_that_reach_every_kind_of_native_step
     monkeypatch.setattr(NativeProgram, "_assemble", note)
     fewer = settings(max_examples=settings().max_examples // 6)
     fewer(given(cases(huge=True))(check_case))()
+    check_case(case_from(SeededChoices(17), huge=True))  # which has a large product
     assert reached >= {("fused loops", False), ("fused loops", True), ("matrix products", True)}
 
 
 def check_case(case):
-    event("depth", len(case.layers))
-    event("order of derivative", case.order)
     transformed = case.ours()
     check_call(case, transformed, case.first)
     if case.second.each == case.first.each:

@@ -6,6 +6,7 @@ import importlib
 import linecache
 import math
 import pickle
+import statistics
 import sys
 import threading
 import traceback
@@ -24,15 +25,16 @@ each_idiom = pytest.mark.parametrize("f", idioms.IDIOMS, ids=lambda f: f.__name_
 @each_idiom
 def test_gradient(f):
     with ft.debug_mode():
-        value, slope = ft.value_and_grad(ft.plain_numpy(f))(rand(3))
+        value, slope = ft.value_and_grad(f)(rand(3))
     close(value, f(rand(3)))
     close(slope, central(f, rand(3), 1e-4), FD_TOL)
 
 
+@pytest.mark.filterwarnings("error:.*(vmap loops|without being compiled)")
 @each_idiom
 def test_compiled_batch_of_gradients(f):
     batch = rand(3, 3, seed=2)
-    got = ft.jit(ft.vmap(ft.grad(ft.plain_numpy(f))))(batch)
+    got = ft.jit(ft.vmap(ft.grad(f)))(batch)
     close(got, np.stack([central(f, row, 1e-4) for row in batch]), FD_TOL)
 
 
@@ -151,12 +153,26 @@ def test_a_notebook_cell_has_source_enough(monkeypatch):
     close(ft.grad(ft.plain_numpy(names["f"]))(1.0), 3.0)
 
 
-def test_a_function_without_source_runs_as_it_is_and_an_error_says_so():
+@pytest.mark.parametrize("transform", [ft.grad, lambda f: ft.jit(ft.grad(f))])
+def test_a_function_without_source_is_routed_through_its_globals(transform):
     names = {}
-    exec(SOURCE + "def g(x):\n    return np.sin(x)\n", names)
-    close(ft.grad(ft.plain_numpy(names["g"]))(1.0), math.cos(1.0))
-    with pytest.raises(ft.UntracedWriteError, match="source is missing"):
-        ft.grad(ft.plain_numpy(names["f"]))(1.0)
+    more = (
+        "from math import sin\nimport math\nSTART = np.zeros(2)\n"
+        "def fill(a, x):\n    a[0] = sin(x)\n"
+        "def g(x):\n    a = np.zeros(2)\n    fill(a, x)\n    a += START\n"
+        "    return float(a.sum()) + math.exp(x) + sum(f(x) for _ in range(2))\n"
+    )
+    exec(SOURCE + more, names)
+    close(transform(names["g"])(1.0), math.cos(1.0) + math.e + 6)
+
+
+def test_a_class_without_source_keeps_its_state():
+    names = {}
+    exec("class Clock:\n t = 0.0\n def step(self, dt):\n  self.t += dt\n  return self.t", names)
+    clock = names["Clock"]()
+    step = ft.jit(clock.step)
+    assert [step(0.5), step(0.5), step(1.0), ft.grad(clock.step)(1.0)] == [0.5, 1.0, 2.0, 1.0]
+    assert clock.t == 3.0 and type(clock.t) is float
 
 
 @pytest.fixture
@@ -169,27 +185,35 @@ def module(tmp_path, monkeypatch):
 
 def test_source_edited_since_import_is_not_used(module, tmp_path):
     (tmp_path / "routed_helper.py").write_text(SOURCE.replace("2 * x", "20 * x"))
-    with pytest.raises(ft.UntracedWriteError, match="edited since"):
-        ft.grad(ft.plain_numpy(module.f))(1.0)
+    close(ft.grad(module.f)(1.0), 3.0)
 
 
-def test_an_installed_package_is_routed_only_if_named(module, tmp_path, monkeypatch):
+def test_an_installed_package_is_followed_once_it_is_given_a_traced_value(
+    module, tmp_path, monkeypatch
+):
     folders = (*source._library_folders(), str(tmp_path))
     monkeypatch.setattr(source, "_library_folders", lambda: folders)
-    with pytest.raises(ft.UntracedWriteError, match=r"packages=\['routed_helper'\]"):
-        ft.grad(ft.plain_numpy(lambda x: module.f(x)))(1.0)
-    close(ft.grad(ft.plain_numpy(lambda x: module.f(x), packages=["routed_helper"]))(1.0), 3.0)
-    close(ft.grad(ft.plain_numpy(module.f))(1.0), 3.0)
+    close(ft.grad(lambda x: module.f(2.0) * module.f(x))(1.0), 18.0)
+    close(ft.grad(module.f)(1.0), 3.0)
 
 
-def test_a_write_to_an_older_array_says_why_it_cannot_be_reached():
+def test_the_standard_library_is_followed_only_if_named():
     def f(x):
-        idioms.START[0] = x
-        return x
+        return statistics.NormalDist().pdf(x)
 
-    with pytest.raises(ft.UntracedWriteError, match=r"(?s)START\[0\] = x.*existed before the call"):
-        ft.grad(ft.plain_numpy(f))(1.0)
-    close(idioms.START, [0.0, 0.5, 1.0])
+    with pytest.raises(ft.UntracedWriteError):
+        ft.grad(f)(1.0)
+    close(ft.grad(ft.plain_numpy(f, packages=[statistics]))(1.0), -f(1.0))
+
+
+def test_as_is_runs_a_function_as_it_was_written():
+    def f(x):
+        inner = ft.as_is(lambda y: math.sin(y))
+        return inner(1.0) * ft.as_is(np.cos)(x) + (inner(x) if x > 5 else 0)
+
+    close(ft.grad(f)(1.0), -(math.sin(1.0) ** 2))
+    with pytest.raises(ft.UntracedWriteError):
+        ft.grad(f)(6.0)
 
 
 def test_an_unsupported_scipy_function_is_named():
@@ -214,8 +238,7 @@ def with_suppress(x):
 
 @pytest.mark.parametrize("f", [with_bare_except, with_suppress])
 def test_a_fallback_for_numpys_errors_does_not_swallow_a_refusal(f):
-    with pytest.raises(ft.ValueDependenceError):
-        ft.vmap(ft.plain_numpy(f))(np.array([0.5, 2.0]))
+    close(ft.vmap(f)(np.array([0.5, 2.0])), [-0.5, 2.0])
 
 
 def test_handlers_catch_numpys_errors_and_refusals_that_they_name():
@@ -242,7 +265,7 @@ def test_a_traced_bool_matches_its_case():
     close([compiled(np.float64(2.0)), compiled(np.float64(0.5))], [4.0, 1.5])
 
 
-def test_compiled_code_cannot_write_to_an_array_that_overlaps_its_input():
+def test_compiled_code_can_write_to_an_array_that_overlaps_its_input():
     from scipy.ndimage import correlate1d
 
     def f(x):
@@ -250,8 +273,7 @@ def test_compiled_code_cannot_write_to_an_array_that_overlaps_its_input():
         correlate1d(line[1:], [1, 1], output=line[:-1])
         return x * line.sum()
 
-    with pytest.raises(ft.UnsupportedError, match="correlate1d"):
-        ft.grad(ft.plain_numpy(f))(1.0)
+    close(ft.grad(f)(1.0), f(1.0))
 
 
 @pytest.mark.parametrize("backend", ["numpy", "auto"])
@@ -300,3 +322,31 @@ def test_packages_are_modules_or_names():
 def test_isclose_refuses_a_negative_tolerance():
     with pytest.raises(ValueError, match="non-negative"):
         ft.jit(ft.plain_numpy(lambda x: math.isclose(x, 1.0, rel_tol=-1.0)))(1.0)
+
+
+@pytest.mark.filterwarnings("ignore:.*without being compiled")
+def test_as_is_code_may_not_read_the_nan_under_traced_values():
+    def in_a_container(x):
+        box = {"u": np.ones(3)}
+        box["u"][0] = x
+        return ft.as_is(lambda box: box["u"].sum())(box)
+
+    def in_a_closure(x):
+        u = np.ones(3)
+        u[0] = x
+        return ft.as_is(lambda: u.sum())()
+
+    for f in (in_a_container, in_a_closure):
+        with pytest.raises(ft.UntracedWriteError, match="Pass it the array itself"):
+            ft.grad(f)(2.0)
+        compiled = ft.jit(f)
+        assert [compiled(2.0), compiled(3.0)] == [4, 5]
+
+
+def test_an_append_in_as_is_code_happens_on_every_compiled_call():
+    log = []
+    note = ft.as_is(lambda: log.append("called"))
+    compiled = ft.jit(lambda x: note() or 2 * x)
+    with pytest.warns(RuntimeWarning, match="log changes while it runs"):
+        assert [compiled(1.0) for _ in range(3)] == [2, 2, 2]
+    assert log == ["called"] * 3

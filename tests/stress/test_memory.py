@@ -77,7 +77,7 @@ def test_ten_thousand_calls_keep_nothing(function):
 def test_the_cache_is_bounded_and_frees_machine_code(monkeypatch):
     monkeypatch.setattr(sys.modules["functrans._compile.jit"], "MAX_SIGNATURES", 4)
     compiled, x, engines = ft.jit(lambda x, scale: x * scale, static_argnums=1), rand(2), []
-    for scale in onp.linspace(0.123, 0.456, 20).tolist():
+    for scale in range(1001, 1021):  # whole numbers are written into the code
         close(compiled(x, scale), x * scale)
         engines.append([*machine._engines.values()][-1][0])
     assert [engine.closed for engine in engines] == [True] * 16 + [False] * 4
@@ -106,7 +106,7 @@ def change_rate(n):
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (lambda n: (1.0, None, {"w": onp.ones(n)}), "the shape of args[2]['w']"),
+        (lambda n: (1.0, None, {"w": onp.ones((1,) * n)}), "the shape of args[2]['w']"),
         (lambda n: (onp.ones(2, "bhilBHILefdFD"[n]), None), "the type of args[0]"),
         (lambda n: (1.0, n), "the static argument 1"),
         (lambda n: (1.0, None, str(n)), "the static value args[2]"),

@@ -10,7 +10,7 @@ from oracles import close, rand
 
 import functrans as ft
 import functrans.numpy as np
-from functrans._compile.native import compiled as native
+from functrans._compile.native import pipeline as native
 
 FORK = multiprocessing.get_context("fork")
 

@@ -117,7 +117,7 @@ def test_a_jacobian_of_terabytes_is_refused_before_it_is_begun(jacobian):
     [(ft.jacfwd, np.sum, onp.ones(200)), (ft.jacrev, lambda x: x * onp.ones(200), 1.0)],
 )
 def test_chunks_are_advised_where_only_the_basis_is_too_large(monkeypatch, transform, f, x):
-    monkeypatch.setattr(jacobians, "_physical_memory", lambda: 100_000)
+    monkeypatch.setattr(jacobians, "memory_limit", lambda: 100_000)
     with pytest.raises(ft.LimitError, match=r"(?s)basis.*chunk_size"):
         transform(f)(x)
     close(transform(f, chunk_size=50)(x), onp.ones(200))

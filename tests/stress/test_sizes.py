@@ -118,6 +118,7 @@ def refuse_leaves(count):
         (compile_leaves, LEAVES),
     ],
 )
+@pytest.mark.slow
 def test_full_size(work, size):
     work(size)
 

@@ -226,7 +226,7 @@ def test_a_plain_array_that_a_worker_passes_to_jit_may_be_overwritten_afterwards
 
 def test_a_worker_that_outlives_its_transform_is_refused():
     kept = []
-    ft.grad(lambda x: kept.append(x) or x)(1.0)
+    ft.grad(lambda x: in_threads(lambda _: kept.append(x), 1) and x)(1.0)
     with pytest.raises(ft.EscapedValueError):
         in_threads(lambda _: kept[0] * 2, 1)
 

@@ -6,6 +6,7 @@ Those are themselves checked against differences and JAX, in ``tests/ops``.
 import zlib
 
 import numpy as onp
+import pytest
 from op_table.compare import assert_near
 from op_table.functions import both_sides, is_double, variables_of
 from op_table.table import each_sample
@@ -13,6 +14,7 @@ from op_table.table import each_sample
 import functrans as ft
 import functrans.numpy as np
 
+pytestmark = pytest.mark.slow
 MOST_INPUTS = 40
 
 

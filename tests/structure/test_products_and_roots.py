@@ -239,3 +239,40 @@ def test_device_arrays_give_device_arrays_but_for_a_sparse_matrix():
         assert isinstance(got, jax.Array)
         assert got.tolist() == want.tolist()
     assert ft.sparse_jacobian(np.square)(x).diagonal().tolist() == [2, 4, 6]
+
+
+@pytest.mark.parametrize(
+    "stage", [lambda f: f, ft.jit, lambda f: lambda a: ft.vmap(f)(a * rand(2))]
+)
+@pytest.mark.parametrize("mode", [ft.grad, ft.jacfwd, ft.hessian])
+@pytest.mark.parametrize("unit", [1e-20, 1.0, 1e20])
+def test_a_solver_that_stopped_early_has_a_value_but_no_derivative(stage, mode, unit):
+    root = ft.custom_root(lambda x, a: (x / unit) ** 2 - a, lambda a: unit * (1 + a) / 2)
+    assert root(100.0) == unit * 50.5
+    with pytest.raises(ft.OutputError, match="has not converged"):
+        stage(mode(root))(100.0)
+
+
+@pytest.mark.parametrize("sparse", [False, True])
+def test_a_linear_solver_that_stopped_early_is_noticed(sparse):
+    matrix = onp.diag([1.0, 2.0, 3.0]) + 0.5
+    root = ft.custom_root(lambda x, a: a * matrix @ x - 1, lambda a: onp.ones(3) / a, sparse=sparse)
+    with pytest.raises(ft.OutputError, match="has not converged"):
+        ft.jacfwd(root)(2.0)
+
+
+@pytest.mark.parametrize("answer", [0.0, 1e-17, 3e-16, -2e-12, 1e-7])
+def test_a_root_at_zero_may_be_off_by_a_solvers_tolerance(answer):
+    root = ft.custom_root(lambda x, a: np.exp(x) - 1 + 3 * x - a, lambda a: answer)
+    close(ft.grad(root)(0.0), 0.25, 1e-6)
+
+
+@pytest.mark.parametrize("method", ["BFGS", "L-BFGS-B", "Nelder-Mead", "Powell"])
+def test_the_default_tolerances_of_scipy_count_as_converged(method):
+    def energy(x, a):
+        return np.cosh(x[0] - a) + (x[1] - x[0] + a) ** 2
+
+    def solve(a):
+        return scipy.optimize.minimize(energy, onp.ones(2), (a,), method).x
+
+    close(ft.jacfwd(ft.custom_root(ft.grad(energy), solve))(2.0), [1.0, 0.0], 1e-3)

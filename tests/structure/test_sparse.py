@@ -85,16 +85,15 @@ def test_a_pattern_found_at_zero_holds_everywhere(f):
 
 
 def test_it_traces_once_and_again_when_an_index_or_a_captured_value_changes():
-    calls, weights = [], onp.array([1.0, 0.0, 0.0, 0.0])
+    weights = onp.array([1.0, 0.0, 0.0, 0.0])
 
     def f(x, edges):
-        calls.append(1)
         return x[edges[:, 0]] * x[edges[:, 1]] + weights * x[2]
 
     compiled = ft.sparse_jacobian(f)
     for seed in range(3):
         assert compiled(rand(12, seed=seed), EDGES).nnz == 9
-    assert len(calls) == 1
+    assert compiled.trace_count == 1
     weights[3] = 2
     for edges in EDGES, 11 - EDGES:
         close(compiled(x := rand(12), edges).toarray(), ft.jacfwd(f)(x, edges))
@@ -215,3 +214,21 @@ def test_a_stiff_reaction_diffusion_system_through_solve_ivp():
     close(stiff.y[:, -1], explicit.y[:, -1], 1e-4)
     assert stiff.njev > 1
     assert stiff.nfev < explicit.nfev / 10
+
+
+@pytest.mark.parametrize(("dtype", "missing"), [("f8", 1e-4), ("f4", 0.5)])
+@pytest.mark.parametrize("stiffness", [1.0, 1e14, 1e30])
+def test_a_missing_entry_is_noticed_whatever_the_other_rows_hold(dtype, missing, stiffness):
+    rates = onp.array([[stiffness, 0, 0], [0, 1, missing], [0, 0, 1]], dtype)
+    with pytest.raises(ft.ArgumentError, match="outside the given"):
+        ft.sparse_jacobian(lambda x: rates @ x, sparsity=onp.eye(3))(rand(3).astype(dtype))
+
+
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+def test_rows_that_cancel_are_not_taken_for_missing_entries(dtype):
+    def f(x):
+        return np.concatenate([x[:1], np.sin(x) ** 2 + np.cos(x) ** 2])
+
+    x = rand(20_000).astype(dtype)
+    sparsity = scipy.sparse.csr_array(([1.0], ([0], [0])), shape=(x.size + 1, x.size))
+    close(ft.sparse_jacobian(f, sparsity=sparsity)(x)[0, 0], 1.0, 1e-4)

@@ -142,3 +142,59 @@ def test_an_output_that_stays_infinite_has_derivative_zero(fast):
 
     assert ft.gradcheck(masked, (rand(2), 0), fast=fast)
     assert not ft.gradcheck(masked, (rand(2), 1), fast=fast, raise_exception=False)
+
+
+def _with_slope_times(factor, f, slope):
+    ruled = ft.custom_jvp(f)
+    ruled.defjvps(lambda t, out, x: factor * slope(x) * t)
+    return ruled
+
+
+@pytest.mark.parametrize("fast", [False, True])
+@pytest.mark.parametrize("input_unit", [1e-30, 1e-6, 1.0, 1e7, 1e30])
+@pytest.mark.parametrize("output_unit", [1e-30, 1.0, 1e30])
+@pytest.mark.parametrize(("f", "slope"), [(onp.log, lambda x: 1 / x), (onp.sin, onp.cos)])
+def test_the_verdict_does_not_depend_on_units(f, slope, input_unit, output_unit, fast):
+    for factor in (1, -1, 0, 1.001):
+        scaled = _with_slope_times(
+            factor,
+            lambda x: output_unit * f(x / input_unit),
+            lambda x: output_unit / input_unit * slope(x / input_unit),
+        )
+        x = input_unit * onp.array([0.5, 1.0, 2.0])
+        assert ft.gradcheck(scaled, (x,), fast=fast, raise_exception=False) == (factor == 1)
+
+
+@pytest.mark.parametrize(
+    ("f", "slope", "x"),
+    [
+        (lambda x: 1 + onp.sin(x), onp.cos, 1e-20),
+        (lambda x: 1 + onp.tanh(1e8 * x), lambda x: 1e8 / onp.cosh(1e8 * x) ** 2, 1e-20),
+        (lambda x: onp.sin(1e9 * x), lambda x: 1e9 * onp.cos(1e9 * x), 0.0),
+        (lambda x: onp.sin(2 * onp.pi * x), lambda x: 2 * onp.pi * onp.cos(2 * onp.pi * x), 1e6),
+        (lambda x: onp.log(x - 1), lambda x: 1 / (x - 1), 1 + 1e-7),
+        (lambda x: 1e9 + x * x, lambda x: 2 * x, 0.5),
+        (lambda x: (1e8 + x) - 1e8, lambda x: 1.0, 0.3),
+    ],
+)
+def test_the_step_suits_the_function(f, slope, x):
+    assert ft.gradcheck(_with_slope_times(1, f, slope), (x,))
+    assert not ft.gradcheck(_with_slope_times(1.1, f, slope), (x,), raise_exception=False)
+
+
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+def test_noise_from_terms_that_cancel_raises_no_false_alarm(dtype):
+    assert ft.gradcheck(lambda x: np.sin(x) ** 2 + np.cos(x) ** 2 - 1, (rand(200).astype(dtype),))
+    matrix = (rand(4, 4) + onp.eye(4)).astype(dtype)
+    assert ft.gradcheck(lambda a: a @ np.linalg.inv(a), (matrix,))
+
+
+def test_a_small_leaf_is_not_drowned_in_a_fast_check():
+    wrong = _with_slope_times(-1, onp.sin, onp.cos)
+    assert not ft.gradcheck(
+        lambda a, b: (1e12 * a, wrong(b)), (rand(3), rand(3)), fast=True, raise_exception=False
+    )
+
+
+def test_a_jump_does_not_pass():
+    assert not ft.gradcheck(np.floor, (1.0,), raise_exception=False)

@@ -95,30 +95,29 @@ def test_outside_a_transform_the_results_are_plain():
     assert_array_equal(got[1], want[1])
 
 
-@pytest.mark.parametrize("transform", [ft.jit, ft.make_fx, ft.vmap])
-@pytest.mark.parametrize(
-    "f",
-    [
-        lambda x: x + np.random.default_rng().random(),
-        lambda x: x + (np.random.seed(0) or 0),
-        lambda x: x + onp.random.rand() + np.random.rand(),
-        ft.plain_numpy(lambda x: x + onp.random.default_rng().random()),
-        ft.plain_numpy(lambda x: x + onp.random.Generator(onp.random.PCG64()).random()),
-    ],
-)
+UNSEEDED = [
+    lambda x: x + np.random.default_rng().random(),
+    lambda x: x + ft.as_is(onp.random.rand)() + np.random.rand(),
+    lambda x: x + onp.random.default_rng().random(),
+    lambda x: x + onp.random.Generator(onp.random.PCG64()).random(),
+]
+
+
+@pytest.mark.parametrize("transform", [ft.make_fx, ft.vmap])
+@pytest.mark.parametrize("f", [*UNSEEDED, lambda x: x + (np.random.seed(0) or 0)])
 def test_what_would_be_repeated_is_refused(transform, f):
     with pytest.raises(ft.RandomnessError):
         transform(f)(rand(2))
 
 
-def test_plain_numpy_routes_global_draws_and_allows_seeded_generators():
-    def f(x):
-        return onp.random.default_rng(3).normal(x, x) + onp.random.rand()
+@pytest.mark.parametrize("f", UNSEEDED)
+def test_jit_runs_again_what_it_cannot_repeat(f):
+    compiled = ft.jit(f)
+    with pytest.warns(RuntimeWarning, match="without being compiled"):
+        assert len({compiled(0.0) for _ in range(4)}) == 4
 
-    compiled = ft.jit(ft.plain_numpy(f))
-    close(seeded(lambda: [compiled(2.0), compiled(3.0)]), seeded(lambda: [f(2.0), f(3.0)]))
 
-
-def test_other_traced_parameters_are_refused_by_name():
-    with pytest.raises(ft.UnsupportedError, match="gamma"):
-        ft.grad(np.random.gamma)(2.0)
+@pytest.mark.filterwarnings("ignore:.*without being compiled")
+def test_jit_reseeds_on_every_call():
+    compiled = ft.jit(lambda x: onp.random.seed(3) or x + onp.random.rand())
+    assert [compiled(0.0) for _ in range(3)] == [onp.random.RandomState(3).rand()] * 3

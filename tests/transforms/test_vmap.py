@@ -42,9 +42,8 @@ def test_nested_maps_make_an_outer_product():
 
 
 def test_chunks_bound_the_batch_that_the_function_sees():
-    seen = []
-    ft.vmap(lambda x: seen.append(x._value.value.shape) or x, chunk_size=2)(rand(5))
-    assert seen == [(2,), (2,), (1,)]
+    sizes = ft.vmap(lambda x: len(x._value.value), chunk_size=2)(rand(5))
+    assert list(sizes) == [2, 2, 2, 2, 1]
 
 
 def test_failure_in_a_late_chunk_writes_nothing():
@@ -77,16 +76,16 @@ def test_same_randomness_shares_one_draw():
     close(got, onp.full(3, onp.random.default_rng(0).random()))
 
 
-@pytest.mark.parametrize(
-    "options", [{"randomness": "different"}, {"randomness": "same", "chunk_size": 2}]
-)
-def test_randomness_that_a_plain_generator_cannot_give_is_refused(options):
+def test_a_captured_generator_follows_the_randomness():
     rng = onp.random.default_rng(0)
-    with pytest.raises(ft.RandomnessError):
-        ft.vmap(lambda x: x + rng.random(), **options)(onp.zeros(3))
+    shared = ft.vmap(lambda x: x + rng.random(), randomness="same", chunk_size=2)(onp.zeros(3))
+    own = ft.vmap(lambda x: x + rng.random(), randomness="different")(onp.zeros(3))
+    close([shared[2], *own], onp.random.default_rng(0).random(4))
+    assert len(set(shared)) == 1
 
 
-@pytest.mark.parametrize("transform", [ft.vmap, lambda f: lambda batch: ft.jit(f)(batch[1])])
+@pytest.mark.filterwarnings("ignore:vmap loops")
+@pytest.mark.parametrize("transform", [ft.vmap, lambda f: lambda xs: list(map(ft.jit(f), xs))])
 def test_a_handler_that_only_some_values_need_is_not_run_for_all(transform):
     def f(a):
         try:
@@ -95,5 +94,4 @@ def test_a_handler_that_only_some_values_need_is_not_run_for_all(transform):
         except np.linalg.LinAlgError:
             return 0 * a
 
-    with pytest.raises(ft.ValueDependenceError, match="caught"):
-        transform(f)(np.array([[[2.0]], [[0.0]]]))
+    close(transform(f)(np.array([[[0.0]], [[2.0]], [[0.0]]])), [[[0.0]], [[0.5]], [[0.0]]])

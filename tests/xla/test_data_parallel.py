@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import least_squares
 
 pytest.importorskip("jax")
+pytestmark = pytest.mark.slow
 
 EXAMPLE = str(Path(__file__).parents[2] / "examples" / "data_parallel.py")
 

@@ -20,6 +20,14 @@ def _either_mode(request):
         yield
 
 
+@pytest.fixture(params=["host", "accelerator"], autouse=True)
+def place(request, monkeypatch):
+    """With no accelerator at hand, the CPU plays one too."""
+    if request.param == "accelerator":
+        monkeypatch.setattr("functrans._compile.xla.devices.lies_in_host_memory", lambda _: False)
+    return request.param
+
+
 either_mode = pytest.mark.usefixtures("_either_mode")
 
 
@@ -139,7 +147,7 @@ CASES = {
     "stop_gradient": (ft.stop_gradient, X),
     "grad of stop_gradient": (ft.grad(lambda x: x @ ft.stop_gradient(x)), X),
     "plain_numpy": (ft.grad(ft.plain_numpy(unedited)), SLOPE),
-    "an op on the host": (ft.jit(lambda x: np.linalg.eigvalsh(np.diag(x))), X),
+    "an op on the host": (ft.jit(lambda x: np.linalg.eigh(np.diag(x))[0]), X),
 }
 
 
@@ -302,9 +310,9 @@ def test_a_forked_process_is_refused(monkeypatch):
         ft.grad(loss)(device(X))
 
 
-def test_auto_picks_xla_for_a_jax_array_alone():
+def test_auto_picks_xla_for_an_accelerator_alone(place):
     compiled = ft.jit(waves)
-    assert compiled.explain(device(X)).startswith("xla backend")
+    assert compiled.explain(device(X)).startswith("native" if place == "host" else "xla")
     assert compiled.explain(X).startswith("native backend")
 
 

@@ -18,8 +18,8 @@ import functrans as ft
 import functrans.numpy as fnp
 import functrans.scipy
 from functrans._core.dispatch import OPS
-from functrans._graph.passes import optimise
-from functrans._graph.proxy import capture
+from functrans._ir.passes import optimise
+from functrans._transforms.proxy import trace_program
 
 jax = pytest.importorskip("jax")
 
@@ -65,7 +65,7 @@ def is_subnormal(x):
 
 
 def check_rows(function, reference, cases, ulps=0, either_zero=False):
-    programs = [capture(lambda *xs: [function(*xs)], *(x[0] for x in case)) for case in cases]
+    programs = [trace_program(lambda *xs: [function(*xs)], *(x[0] for x in case)) for case in cases]
     for case, (trusted, got) in zip(cases, each_on_xla(programs, cases), strict=True):
         want = reference(*case)
         assert trusted.any()
@@ -99,7 +99,15 @@ UFUNCS = {
     if isinstance(ufunc := getattr(np, name, getattr(scipy.special, name, None)), np.ufunc)
 }
 OWN_POINTWISE = {"scale": 2, "scale_either": 2, "divide_or_zero": 2, "squared_magnitude": 1}
-OWN_POINTWISE |= {"complex": 2, "real": 1, "imag": 1}
+OWN_POINTWISE |= {
+    "complex": 2,
+    "real": 1,
+    "imag": 1,
+    "logistic": 1,
+    "fraction": 1,
+    "hypot_slope": 2,
+}
+OWN_POINTWISE |= {f"{name}_slope": 1 for name in ("tanh", "arcsin", "arctan", "arctanh")}
 POINTWISE = {name: ufunc.nin for name, ufunc in UFUNCS.items()} | OWN_POINTWISE
 
 
@@ -110,6 +118,8 @@ def test_pointwise_ops_agree_at_special_and_ordinary_values(name):
     for dtype in dtypes_of(name):
         columns = enumerate(grid(*[edges(dtype)] * POINTWISE[name]))
         case = [np.concatenate([x, ordinary(dtype, seed)]) for seed, x in columns]
+        if name == "tanh_slope":  # given a saturated tanh, its kernel too works from x alone
+            case.append(np.ones_like(case[0]))
         cases.append(
             [x[case[1] >= 0] for x in case] if (dtype.kind, name) == ("i", "power") else case
         )
@@ -158,7 +168,9 @@ def test_casts_agree_at_special_values(target):
 def moves(np, x, i):
     written = x.copy()
     written[i, 1:] = x[:3, :2]
+    found = [] if x.dtype.kind == "c" else [np.searchsorted(np.sort(x[:, 0]), x, "right")]
     return [
+        *found,
         *(x.T.reshape(-1), x[::-2, None, 1], x[i], written, np.broadcast_to(x, (2, 4, 3))),
         *(np.concatenate([x, x], 1), np.stack([x, x], 1), np.where(x[::-1] == x, x, x[:1])),
         ft.stop_gradient(x),
@@ -176,7 +188,7 @@ def factorises(np, x, i):
     spectrum = np.fft.fft(x, axis=0) if x.dtype.kind == "c" else np.fft.rfft(x, norm="ortho")
     return [
         *(np.linalg.inv(a), np.linalg.solve(a, x.T), np.linalg.cholesky(a), np.linalg.det(a)),
-        np.linalg.cond(a, 1),
+        *(np.linalg.cond(a, 1), np.linalg.eigvalsh(a), np.linalg.svdvals(x)),
         *(*np.linalg.slogdet(a), np.linalg.norm(x, axis=1), np.sort(x.real)),
         *(np.median(x.real), np.std(x.real, 0), np.std(np.floor(x.real**2 / 100), 1)),
         *(spectrum, np.fft.ifft(spectrum), np.fft.irfft(spectrum), np.fft.irfft(spectrum, 5)),
@@ -224,13 +236,26 @@ def test_structural_ops_agree_in_every_dtype(program, dtype, never_falls_back):
 def test_a_triangular_solve_reads_one_triangle_and_broadcasts(dtype, lower):
     a = ordinary(dtype, 0)[:9].reshape(3, 3) + 4 * np.eye(3, dtype=dtype)
     b = ordinary(dtype, 1)[:12].reshape(2, 3, 2)
-    program = capture(lambda a, b: [OPS["solve_triangular"](a, b, lower=lower)], a, b)
+    program = trace_program(lambda a, b: [OPS["solve_triangular"](a, b, lower=lower)], a, b)
     want = np.linalg.solve(np.tril(a) if lower else np.triu(a), b)
     assert_same(XlaProgram(program).run([a, b]), [want])
 
 
+@pytest.mark.parametrize(
+    ("name", "operands"),
+    [
+        ("tie_means", [np.arange(8.0).reshape(2, 4), np.array([[1.0, 1, 2, 2], [1, 2, 2, 2]])]),
+        ("row_order", [np.array([[2, 2, 2], [0, 2, 2]], np.int32)]),
+    ],
+)
+def test_ops_that_only_derivatives_use(name, operands):
+    program = trace_program(lambda *xs: [OPS[name](*xs)], *operands)
+    assert entries_in(program) == {(operands[0].dtype.kind, name)}
+    assert_same(XlaProgram(program).run(operands), [OPS[name].kernel(*operands)])
+
+
 def test_every_entry_of_the_lowering_table_is_reached():
-    direct = {*POINTWISE, *ALONG_ROWS, "astype", "solve_triangular"}
+    direct = {*POINTWISE, *ALONG_ROWS, "astype", "solve_triangular", "tie_means", "row_order"}
     reached = {(dtype.kind, name) for name in direct for dtype in dtypes_of(name)}
     for program, dtype in BY_DTYPE:
         reached |= entries_in(program_of(functools.partial(program, fnp), *arguments_of(dtype)))

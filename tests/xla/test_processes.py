@@ -19,6 +19,7 @@ import functrans as ft
 import functrans.numpy as np
 
 jax = pytest.importorskip("jax")
+pytestmark = pytest.mark.slow
 P = jax.sharding.PartitionSpec
 
 LOOPBACK, SECONDS = "127.0.0.1", 120

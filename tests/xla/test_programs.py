@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from control.test_control_flow import BATCH, REVERSIBLE, both, stops_per_example
+from control_flow.test_control_flow import BATCH, REVERSIBLE, both, stops_per_example
 from hypothesis import given, settings
 from oracles import FD_TOL, central, close, loop
 from programs.cases import cases
@@ -12,6 +12,7 @@ from programs.test_random_programs import check_call
 import functrans as ft
 
 pytest.importorskip("jax")
+pytestmark = pytest.mark.slow
 
 
 @settings(max_examples=300 if os.environ.get("FUNCTRANS_JAX_ALL") == "1" else 30)

@@ -14,6 +14,7 @@ import functrans as ft
 import functrans.numpy as np
 
 jax = pytest.importorskip("jax")
+pytestmark = pytest.mark.slow
 P = jax.sharding.PartitionSpec
 
 W = onp.array([0.3, -0.2, 0.7])
@@ -108,8 +109,10 @@ def writes_cross_shards(mesh):
 
 
 def an_op_on_the_host_sees_every_shard(mesh):
-    got = ft.jit(lambda x: np.linalg.svd(2 * x, compute_uv=False) + x)(shard(mesh, XS, "batch"))
-    same(got, onp.linalg.svd(2 * XS, compute_uv=False) + XS)
+    got = ft.jit(lambda x: np.linalg.svd(2 * x)[1] + np.linalg.svdvals(x) + x)(
+        shard(mesh, XS, "batch")
+    )
+    same(got, 3 * onp.linalg.svdvals(XS) + XS)
     split_by_rows(got, mesh)
 
 
@@ -126,7 +129,16 @@ def debug_mode_checks_shards(mesh):
     split_by_rows(got, mesh)
 
 
+def an_exported_graph_sums_the_gradient_of_what_devices_share(mesh):
+    each = ft.make_fx(ft.vmap(loss, (None, 0)))(W, XS[:2]).to_jax()
+    mapped = jax.shard_map(each, mesh=mesh, in_specs=(P(), P("batch")), out_specs=P("batch"))
+    with jax.enable_x64(True), jax.set_mesh(mesh):
+        slope = jax.jit(jax.grad(lambda w, xs: mapped(w, xs).sum()))
+        same(slope(shard(mesh, W), shard(mesh, XS, "batch")), SLOPES.sum(0))
+
+
 CHECKS = [
+    an_exported_graph_sums_the_gradient_of_what_devices_share,
     per_example_gradients_stay_sharded,
     nothing_is_gathered_on_the_host,
     a_summed_gradient_is_reduced,

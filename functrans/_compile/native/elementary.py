@@ -1,7 +1,7 @@
 """Transcendental functions as plain arithmetic, so that loops can run them on whole vectors.
 
-Each reduces its argument to a short interval, and sums a Taylor series there. It gives the value,
-and a condition under which the C library must be asked instead, if there is any.
+Each reduces its argument to a short interval, and sums a Taylor series or a fitted polynomial
+there. It gives the value, and any condition under which the C library must be asked instead.
 """
 
 import functools
@@ -12,6 +12,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from functrans._compile.native.coefficients import ERF_EXPONENT, ERFC_FACTOR
 from functrans._compile.native.expressions import (
     Expr,
     binary,
@@ -21,13 +22,14 @@ from functrans._compile.native.expressions import (
     number,
     select,
 )
-from functrans._compile.native.pointwise import convert, intrinsic, magnitude
+from functrans._compile.native.pointwise import convert, erfc, intrinsic, magnitude
 from functrans._core.spec import DType
 
 Approximation = tuple[Expr, Expr | None]
 
 _LN2 = Fraction(Context(prec=60).ln(2))
 _HALF_PI = Fraction("3.14159265358979323846264338327950288419716939937510582097494459") / 2
+_ROOT_OF_A_HALF = Fraction(Context(prec=60).sqrt(2)) / 2
 _DOUBLE = np.dtype(np.float64)
 _LARGEST_ANGLE = 2.0**20  # its count of quarter turns times a 32-bit part is exact
 
@@ -101,21 +103,25 @@ def _ln2_parts(dtype: DType) -> list[float]:
     return _parts(_LN2, np.finfo(dtype).nmant - 11, 2)
 
 
-def _exponential(x: Expr) -> tuple[Expr, Expr]:
-    """``k`` and ``p`` such that ``exp(x)`` is ``2**k * (1 + p)``."""
-    doublings, rest = _nearest_multiple(x, math.log(2)), x
+def _exponential(x: Expr, correction: Expr | None = None) -> tuple[Expr, Expr]:
+    """``k`` and ``p`` such that ``exp(x + correction)`` is ``2**k * (1 + p)``."""
+    doublings, rest = _nearest_multiple(x + correction if correction else x, math.log(2)), x
     for part in _ln2_parts(x.dtype):
         rest = _fused(doublings, -part, rest)
+    rest = rest + correction if correction else rest
     curve = _series(rest, lambda n: 1 / math.factorial(n + 2), math.log(2) / 2)
     return doublings, _fused(rest * rest, curve, rest)
+
+
+def _doubled(x: Expr, doublings: Expr) -> Expr:
+    half = _nearest_multiple(doublings, 2)  # two factors, as one could be out of range
+    return x * _power_of_two(half) * _power_of_two(doublings - half)
 
 
 def _exp(x: Expr) -> Approximation:
     limit = 1.5 * math.log(np.finfo(x.dtype).max)  # far past both overflow and underflow
     doublings, excess = _exponential(_clipped(x, -limit, limit))
-    half = _nearest_multiple(doublings, 2)  # two factors, as one could be out of range
-    first = _power_of_two(half)
-    return _fused(excess, first, first) * _power_of_two(doublings - half), None
+    return _doubled(excess + number(1, x.dtype), doublings), None
 
 
 def _moderate_expm1(x: Expr) -> Expr:
@@ -133,9 +139,13 @@ def _expm1(x: Expr) -> Approximation:
     return _with_signed_zero(x, _moderate_expm1(_clipped(x, -50, limit))), compare("gt", x, limit)
 
 
-def _tanh(x: Expr) -> Approximation:
+def _size_up_to(x: Expr, limit: float) -> Expr:
     size = magnitude(x)
-    size = select(compare("gt", size, 20), number(20, x.dtype), size)  # it rounds to 1 from here
+    return select(compare("gt", size, limit), number(limit, x.dtype), size)
+
+
+def _tanh(x: Expr) -> Approximation:
+    size = _size_up_to(x, 20)  # it rounds to 1 from here
     grown = _moderate_expm1(size + size)
     return intrinsic("copysign", grown / (grown + number(2, x.dtype)), x), None
 
@@ -186,11 +196,49 @@ def _sine(x: Expr, quarter_turns: int) -> Approximation:
     return value if quarter_turns else _with_signed_zero(x, value), ~is_moderate
 
 
+def _erf(x: Expr) -> Approximation:
+    size = _size_up_to(x, 6 if x.dtype == _DOUBLE else 4)  # it rounds to 1 from here
+    exponent = _fused(size, _polynomial(size, ERF_EXPONENT[x.dtype.itemsize]), size)
+    return intrinsic("copysign", _moderate_expm1(-exponent), x), None
+
+
+def _halves(x: Expr) -> tuple[Expr, Expr]:
+    """Two terms, of which the first has so few bits that a product of two such is exact."""
+    bits = _bits(x)
+    dropped = number(2 ** (np.finfo(x.dtype).nmant // 2 + 1) - 1, bits.dtype)
+    high = conversion("bitcast", bits & ~dropped, x.dtype)
+    return high, x - high
+
+
+def _erfc(x: Expr) -> Approximation:
+    size = _size_up_to(x, 28 if x.dtype == _DOUBLE else 11)  # it rounds to 0 from here
+    high, low = _halves(size)  # `exp` would magnify the rounding of a square a thousand times
+    doublings, excess = _exponential(-high * high, -low * (size + high))
+    mapped = size / (size + number(4, x.dtype)) - number(0.5, x.dtype)
+    factor = _polynomial(mapped, ERFC_FACTOR[x.dtype.itemsize])
+    product = _fused(factor, excess, factor + excess) + number(1, x.dtype)
+    tail = _doubled(product / _fused(size, 2, 1), doublings)
+    return select(compare("lt", x, 0), number(2, x.dtype) - tail, tail), None
+
+
+def normal_cdf(x: Expr) -> Expr:
+    """``erfc(z) / 2`` at ``z = -x / sqrt(2)``, corrected for what the rounding of z does to it."""
+    x = _clipped(x, -40, 40)
+    root_high, root_low = _parts(_ROOT_OF_A_HALF, np.finfo(x.dtype).nmant // 2, 2)
+    z, (high, low) = x * number(-math.sqrt(0.5), x.dtype), _halves(x)
+    surplus = _fused(x, root_low, _fused(low, root_high, _fused(high, root_high, z)))
+    # Where it matters, `erfc` falls at a relative rate of little more than 2 z.
+    half_rate = select(compare("gt", z, 0), z, number(0, x.dtype))
+    return erfc(z) * _fused(surplus, half_rate, 0.5)
+
+
 # By the name that the C library gives each in double precision.
 APPROXIMATIONS: dict[str, Callable[[Expr], Approximation]] = {
     "exp": _exp,
     "expm1": _expm1,
     "tanh": _tanh,
+    "erf": _erf,
+    "erfc": _erfc,
     "log": _log,
     "log1p": _log1p,
     "sin": functools.partial(_sine, quarter_turns=0),

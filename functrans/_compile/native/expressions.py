@@ -6,6 +6,7 @@ reads a whole region. Their serial numbers keep loads in program order with stor
 
 import functools
 import itertools
+import math
 import struct
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from functrans._compile.native.memory import Region
+from functrans._core.snapshot import without_repeats
 from functrans._core.spec import DType, NDArray, Shape
 
 BOOL, INDEX = np.dtype(bool), np.dtype(np.int64)
@@ -89,6 +91,20 @@ class Expr:
 
 def constant(value: np.generic) -> Expr:
     return Expr(CONSTANT, value.dtype, (), value, 0)
+
+
+def may_be_literal(x: NDArray) -> bool:
+    """Whether a constant may be written into code, which goes to disk, rather than read by it.
+
+    It is so for the round numbers with which LLVM can do something, and which tell nothing.
+    """
+    x = without_repeats(np.asarray(x))
+    if x.size != 1:
+        return x.dtype.kind == "f" and bool(np.isin(x, (0, 1)).all())  # as an identity is
+    number = x.item()
+    if x.dtype.kind == "f":
+        return not math.isfinite(number) or (math.frexp(number)[0] * 2**10).is_integer()
+    return abs(number) < 2**20 or 1 in (abs(number).bit_count(), (number + 1).bit_count())
 
 
 def number(value: float, dtype: DType) -> Expr:

@@ -4,6 +4,8 @@ Expressions are fused as they are lowered, but only while each has one use. This
 a value with several uses, reductions of one array, and the arrays that live only between those.
 """
 
+import collections
+import functools
 import math
 from collections.abc import Sequence
 from typing import TypeGuard
@@ -26,8 +28,10 @@ from functrans._compile.native.memory import (
     is_large_scratch,
 )
 from functrans._compile.native.steps import Fallback, Jump, Label, Routine
+from functrans._core.sizes import common_factor, for_any_size
 
 Fusible = Kernel | Routine | Fallback | Jump | Label
+Users = collections.Counter[Buffer]  # how many steps touch each
 
 _REACH = 12  # how many steps back to look for a partner
 _MOST_REGIONS = 24  # more streams of memory than this evict each other from the cache
@@ -45,10 +49,12 @@ class _Entry:
 
 
 def _are_apart(a: Region, b: Region) -> bool:
-    unit = math.gcd(*a.layout.strides, *b.layout.strides)  # unrolling leaves interleaved regions
+    # Unrolling leaves interleaved regions.
+    unit = abs(functools.reduce(common_factor, (*a.layout.strides, *b.layout.strides), 0))
     return not a.may_overlap(b) or (unit > 1 and (a.layout.offset - b.layout.offset) % unit != 0)
 
 
+@for_any_size
 def _writes_in_step(writer: Kernel, other: Kernel) -> bool:
     """Whether the other kernel touches what this one writes only at the index that writes it."""
     if not other.gathered.isdisjoint(writer.written):
@@ -63,6 +69,7 @@ def _writes_in_step(writer: Kernel, other: Kernel) -> bool:
     return True
 
 
+@for_any_size
 def _in_steps_of(kernel: Kernel, other: Kernel) -> Kernel:
     """If the other does a few elements at each index, as of points in space, then so does this."""
     few, rest = divmod(math.prod(kernel.shape), math.prod(other.shape))
@@ -74,7 +81,8 @@ def _in_steps_of(kernel: Kernel, other: Kernel) -> Kernel:
     return unrolled(split(kernel, (*kernel.shape[:-1], length, few)), len(kernel.shape))
 
 
-def _join(first: Kernel, second: Kernel) -> Kernel | None:
+@for_any_size
+def _join(first: Kernel, second: Kernel, users: Users) -> Kernel | None:
     first, second = _in_steps_of(first, second), _in_steps_of(second, first)
     shape = common_shape(first.shape, second.shape)
     if shape is None or len(first.code) + len(second.code) > LONGEST:
@@ -83,7 +91,11 @@ def _join(first: Kernel, second: Kernel) -> Kernel | None:
         return None  # its innermost loop could be shorter than either's
     first, second = split(first, shape), split(second, shape)
     streams = [{x for x in k.regions if any(x.layout.strides)} for k in (first, second)]
-    if streams[0].isdisjoint(streams[1]) or len(streams[0] | streams[1]) > _MOST_REGIONS:
+    shared = {x.buffer for x in streams[0]} & {x.buffer for x in streams[1]}
+    # What no other step touches will stay in registers.
+    private = {x for x in first.written if x.array == ARENA and users[x] == 1 + (x in shared)}
+    private |= {x for x in second.written if x.array == ARENA and users[x] == 1}
+    if not shared or sum(x.buffer not in private for x in set.union(*streams)) > _MOST_REGIONS:
         return None
     is_safe = _writes_in_step(first, second) and _writes_in_step(second, first)
     return joined(first, second) if is_safe else None
@@ -112,7 +124,7 @@ def _all_loops(entries: Sequence[_Entry]) -> bool:
     return all(isinstance(entry.step, Kernel) for entry in entries)
 
 
-def _absorb(entries: list[_Entry], at: int) -> int | None:
+def _absorb(entries: list[_Entry], at: int, users: Users) -> int | None:
     """Join a kernel with an earlier one, by moving either to the other. Gives the new position."""
     late = entries[at]
     for position in reversed(range(max(at - _REACH, 0), at)):
@@ -121,7 +133,8 @@ def _absorb(entries: list[_Entry], at: int) -> int | None:
             continue
         assert isinstance(late.step, Kernel)
         sinks = _moves_down(early, between)
-        if (sinks or _moves_up(late, between)) and (both := _join(early.step, late.step)):
+        if (sinks or _moves_up(late, between)) and (both := _join(early.step, late.step, users)):
+            users.subtract(early.touched & late.touched)
             entries[position : at + 1] = (
                 [*between, _Entry(both)] if sinks else [_Entry(both), *between]
             )
@@ -151,6 +164,7 @@ def _without_dead_stores(steps: list[Fusible]) -> list[Fusible]:
 def fuse(steps: Sequence[Fusible]) -> list[Fusible]:
     fused: list[Fusible] = []
     entries: list[_Entry] = []
+    users = Users(x for s in steps if not isinstance(s, Jump | Label) for x in set(s.buffers))
     for step in steps:
         if isinstance(step, Jump | Label):
             fused += [*(entry.step for entry in entries), step]
@@ -159,5 +173,5 @@ def fuse(steps: Sequence[Fusible]) -> list[Fusible]:
         entries.append(_Entry(step))
         at = len(entries) - 1 if is_free(step) else None
         while at is not None:
-            at = _absorb(entries, at)
+            at = _absorb(entries, at, users)
     return _without_dead_stores([*fused, *(entry.step for entry in entries)])

@@ -8,12 +8,16 @@ the GIL. ``words`` holds all that differs between uses of one routine, such as o
 import contextlib
 import itertools
 from collections.abc import Iterator
+from typing import TypeVar
 
 NAME = "@ROUTINE"  # what a function's text calls itself
 _ROUTINE = f"i32 {NAME}(ptr %arrays, ptr %words, i64 %piece, i64 %thread)"
 _DATA_POINTER = object.__basicsize__  # an ndarray's first field after the object header
 
+OPTIMISED = "; optimise"  # the first line of a routine that is not yet vectorised
+
 Operand = str | int
+Item = TypeVar("Item")
 
 
 def vector_type(kind: str, lanes: int) -> str:
@@ -28,7 +32,7 @@ class Function:
     """Calling it with an instruction adds that, and gives the name of its result."""
 
     def __init__(self, signature: str = _ROUTINE) -> None:
-        self._signature = signature
+        self.signature = signature
         self._variables: dict[str, str] = {}
         self._lines: list[str] = []
         self._number = itertools.count().__next__
@@ -41,9 +45,16 @@ class Function:
     def do(self, *instructions: str) -> None:
         self._lines += instructions
 
+    @contextlib.contextmanager
+    def at_start(self) -> Iterator[None]:
+        """Write instructions that run before all others."""
+        later, self._lines = self._lines, []
+        yield
+        later[:0], self._lines = self._lines, later
+
     def text(self, last: str = "ret i32 0") -> str:
         room = (f"{name} = alloca {kind}" for name, kind in self._variables.items())
-        return "\n".join([f"define {self._signature} nounwind {{", *room, *self._lines, last, "}"])
+        return "\n".join([f"define {self.signature} nounwind {{", *room, *self._lines, last, "}"])
 
     def add(self, x: Operand, y: Operand) -> str:
         return self(f"add nsw i64 {x}, {y}")
@@ -112,6 +123,16 @@ class Function:
         self.do(f"br i1 {condition}, label %{then}, label %{end}{odds}", f"{then}:")
         yield
         self.do(f"br label %{end}", f"{end}:")
+
+    def either(self, condition: str, if_true: Item, if_false: Item) -> Iterator[Item]:
+        """It gives each of the two, while the code for that case is written."""
+        *cases, end = self._labels(3)
+        self.do(f"br i1 {condition}, label %{cases[0]}, label %{cases[1]}")
+        for label, item in zip(cases, (if_true, if_false), strict=True):
+            self.do(f"{label}:")
+            yield item
+            self.do(f"br label %{end}")
+        self.do(f"{end}:")
 
     def leave_unless(self, condition: str, result: str) -> None:
         stay, leave = self._labels(2)

@@ -25,6 +25,7 @@ from functrans._compile.native.expressions import (
 from functrans._compile.native.memory import Buffer, Region
 from functrans._compile.native.pointwise import combiner
 from functrans._compile.native.steps import Loop
+from functrans._core.sizes import for_any_size, typical
 from functrans._core.spec import DType, Shape
 
 LONGEST = 256  # instructions in one kernel
@@ -155,13 +156,16 @@ def joined(*kernels: Kernel) -> Kernel:
 
 
 @functools.lru_cache(maxsize=4096)
+@for_any_size
 def _arranged(shape: Shape, strides: tuple[Shape, ...], in_order: bool) -> tuple[Shape, Any]:
     """The axes from outermost to innermost, with neighbours merged where memory allows."""
     axes = [(n, steps) for n, steps in zip(shape, zip(*strides, strict=True), strict=True) if n > 1]
     if not in_order:
         # Step least through memory innermost. A large region counts for more than a small one.
-        weights = [len(Layout(0, shape, steps).span) for steps in strides]
-        axes.sort(key=lambda axis: -sum(map(operator.mul, weights, map(abs, axis[1]))))
+        weights = [typical(Layout(0, shape, steps).reach) for steps in strides]
+        axes.sort(
+            key=lambda x: -sum(w * abs(typical(s)) for w, s in zip(weights, x[1], strict=True))
+        )
     merged: list[tuple[int, Shape]] = []
     for extent, steps in axes:
         joins = merged and merged[-1][1] == tuple([extent * step for step in steps])
@@ -175,6 +179,7 @@ def arranged(kernel: Kernel, in_order: bool) -> Kernel:
     return kernel.over(*_arranged(kernel.shape, strides, in_order)) if strides else kernel
 
 
+@for_any_size
 def _short_axis(kernel: Kernel) -> int | None:
     """An axis that is too short for a vector, or for a reduction to pay for its accumulator."""
     effect = kernel.effects[0]
@@ -222,17 +227,20 @@ def kernel_of(loop: Loop) -> Kernel:
     return kernel if kernel.scatters else joined(kernel)
 
 
+@for_any_size
 def common_shape(a: Shape, b: Shape) -> Shape | None:
     """A shape of which each of two is a merging of neighbours."""
     if a == b or math.prod(a) != math.prod(b):
         return a if a == b else None
     cuts = sorted(
-        {1, *itertools.accumulate(a, operator.mul), *itertools.accumulate(b, operator.mul)}
+        {1, *itertools.accumulate(a, operator.mul), *itertools.accumulate(b, operator.mul)},
+        key=typical,
     )
     steps = [divmod(inner, outer) for outer, inner in itertools.pairwise(cuts)]
     return None if any(rest for _, rest in steps) else tuple(extent for extent, _ in steps)
 
 
+@for_any_size
 def split(kernel: Kernel, shape: Shape) -> Kernel:
     """The kernel over a finer shape."""
     if shape == kernel.shape:

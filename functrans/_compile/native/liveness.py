@@ -15,12 +15,12 @@ def buffer_uses(steps: Sequence[Fusible]) -> list[list[Buffer]]:
     labels, first_use = dict[object, int](), dict[Buffer, int]()
     for time, step in enumerate(steps):
         if isinstance(step, Label):
-            labels[step.name], buffers = time, []
+            labels[step.name], buffers = time, list(step.carried)
         elif isinstance(step, Jump):
             top = labels.get(step.label, time)
             buffers = [
                 step.unless.buffer,
-                *{b for used in uses[top:] for b in used if first_use[b] < top},
+                *{b for used in uses[top:] for b in used if first_use[b] <= top},
             ]
         else:
             buffers = step.buffers

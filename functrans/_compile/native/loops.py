@@ -16,8 +16,10 @@ from functrans._compile.native.nests import Nest, Pieces, nest_text
 from functrans._compile.native.pointwise import identity
 from functrans._compile.native.steps import Loop, Routine, addresses
 from functrans._compile.native.threads import MAX_PIECES
+from functrans._core.sizes import at_least, computed, for_any_size, is_symbolic, typical
 
 _BUILT_IN = 8  # extents and strides up to this are constants in the code
+GROWTH = 32  # how many times its present value a symbolic size may be, under one plan
 # Work is counted in additions.
 _STREAM_COST = 3  # of moving one element
 _SHARED_FROM = (
@@ -36,7 +38,7 @@ def _lanes(kernel: Kernel) -> int:
         if not kernel.regions[kernel.effects[0].place or 0].layout.strides[-1]:
             return 1
     widest = max(4, *(x.dtype.itemsize for x in kernel.code))
-    return min(2 * vector_bytes() // widest, 1 << kernel.shape[-1].bit_length() - 1)
+    return min(2 * vector_bytes() // widest, 1 << at_least(kernel.shape[-1]).bit_length() - 1)
 
 
 def _cut(kernel: Kernel, lanes: int) -> tuple[int, int]:
@@ -47,16 +49,27 @@ def _cut(kernel: Kernel, lanes: int) -> tuple[int, int]:
     streams = sum(bool(region.layout.strides[-1]) for region in kernel.regions)
     arithmetic = sum(x.cost for x in kernel.code if x.operands)
     work = math.prod(kernel.shape) * (arithmetic + _STREAM_COST * streams)
-    pieces = min(work // _PIECE_WORK, MAX_PIECES) if work >= _SHARED_FROM else 1
+    if typical(work) * (GROWTH if is_symbolic(work) else 1) < _SHARED_FROM:
+        return 1, extent
+    terms = []
     for effect in kernel.effects:
         strides = kernel.regions[effect.place or 0].layout.strides
         if not strides[0]:
-            terms = math.prod(n for n, s in zip(kernel.shape, strides, strict=True) if not s)
-            pieces = min(pieces, terms // _TERMS_PER_PIECE)
+            terms.append(math.prod(n for n, s in zip(kernel.shape, strides, strict=True) if not s))
     unit = lanes if len(kernel.shape) == 1 else 1
-    pieces = 1 << max(min(pieces, extent // unit), 1).bit_length() - 1  # to divide evenly
-    length = -(-extent // (pieces * unit)) * unit
-    return -(-(extent - unit + 1) // length), length
+    length = computed(_piece_length, extent, unit, work, *terms)
+    return computed(_piece_count, extent, unit, length), length
+
+
+def _piece_length(extent: int, unit: int, work: int, *terms: int) -> int:
+    pieces = min(work // _PIECE_WORK, MAX_PIECES) if work >= _SHARED_FROM else 1
+    pieces = min(pieces, extent // unit, *(n // _TERMS_PER_PIECE for n in terms))
+    pieces = 1 << max(pieces, 1).bit_length() - 1  # to divide evenly
+    return -(-extent // (pieces * unit)) * unit
+
+
+def _piece_count(extent: int, unit: int, length: int) -> int:
+    return -(-(extent - unit + 1) // length)
 
 
 def _distinct(region: Region) -> Region:
@@ -64,6 +77,7 @@ def _distinct(region: Region) -> Region:
     return region.at(region.layout.select([a for a, s in enumerate(region.layout.strides) if s]))
 
 
+@for_any_size
 def routines(kernel: Kernel) -> Iterator[Routine]:
     if not kernel.shape:
         kernel = kernel.over((1,), [(1,)] * len(kernel.regions))
@@ -92,6 +106,7 @@ def routines(kernel: Kernel) -> Iterator[Routine]:
         yield from routines(kernel_of(loop))
 
 
+@for_any_size
 def _routine(kernel: Kernel, lanes: int, pieces: int, length: int, jumps: list[int]) -> Routine:
     numbers: dict[int, str] = {}
 
@@ -99,7 +114,7 @@ def _routine(kernel: Kernel, lanes: int, pieces: int, length: int, jumps: list[i
         return numbers.setdefault(number, f"%size{len(numbers)}")
 
     def size(number: int) -> Operand:
-        return number if abs(number) <= _BUILT_IN else word(number)
+        return number if not is_symbolic(number) and abs(number) <= _BUILT_IN else word(number)
 
     cut = None
     if pieces > 1:

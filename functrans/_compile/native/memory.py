@@ -10,11 +10,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from functrans._array.layout import Layout, dense
+from functrans._core.sizes import computed, for_any_size, is_symbolic, typical
 from functrans._core.snapshot import without_repeats
-from functrans._core.spec import DType, NDArray, Shape, Value
+from functrans._core.spec import DType, NDArray, Shape
+from functrans._ir.resizing import Change, rebuilt
 
-# A call passes one tuple of arrays: these two, then its inputs, then its outputs.
-ARENA, CONSTANTS, FIRST_INPUT = range(3)
+# A call passes one tuple of arrays: these four, then its inputs, then its outputs. The third has
+# the values of symbolic sizes, and the fourth the numbers from 0 up to the largest of those.
+ARENA, CONSTANTS, SIZES, COUNTING, FIRST_INPUT = range(5)
+_INTP = np.dtype(np.intp)
 CACHE_LINE = 64
 _SMALL_ROOM = 256
 MOST_LARGE_OPERANDS = 3  # that a sum may keep alive while it waits for further terms
@@ -32,7 +36,7 @@ class Buffer:
 
 
 def is_large_scratch(buffer: Buffer) -> bool:
-    return buffer.array == ARENA and buffer.nbytes >= 2**19
+    return buffer.array == ARENA and typical(buffer.nbytes) >= 2**19
 
 
 class Region(NamedTuple):
@@ -51,13 +55,14 @@ class Region(NamedTuple):
     def at(self, layout: Layout) -> "Region":
         return Region(self.buffer, layout, self.dtype)
 
+    @for_any_size
     def is_whole_in_c_order(self) -> bool:
         size = self.layout.size * self.dtype.itemsize
         return size == self.buffer.nbytes > 0 and self.layout.is_contiguous()
 
     def may_overlap(self, other: "Region") -> bool:
-        a, b = self.layout.span, other.layout.span
-        return self.buffer is other.buffer and a.start < b.stop and b.start < a.stop
+        (low, high), (other_low, other_high) = self.layout.bounds, other.layout.bounds
+        return self.buffer is other.buffer and low < other_high and other_low < high
 
     def ndarray(self, arrays: Sequence[NDArray]) -> NDArray:
         if not self.layout.size:
@@ -77,17 +82,30 @@ class ConstantPool:
     def __init__(self) -> None:
         self._pieces: list[bytes] = []
         self._nbytes = 0
-        self._regions: dict[Any, tuple[Value, Region]] = {}
+        self._regions: dict[Any, tuple[NDArray, Region]] = {}
+        self.sizes: dict[int, Region] = {}
+        self.counts: list[int] = []  # how far each use of `counting` goes
 
-    def region(self, constant: Value) -> Region:
+    def size(self, n: int) -> Region:
+        """Where a length can be read, whether or not it is symbolic."""
+        if not is_symbolic(n):
+            return self.region(np.asarray(n, _INTP))
+        buffer = Buffer(_INTP.itemsize, SIZES, len(self.sizes) * _INTP.itemsize)
+        return self.sizes.setdefault(n, Region(buffer, dense(()), _INTP))
+
+    def counting(self, n: int) -> Region:
+        self.counts.append(n)
+        return allocate((n,), _INTP, array=COUNTING)
+
+    def region(self, constant: NDArray) -> Region:
         if not constant.shape:
             return self.dense_region(constant)
         return self._add(id(constant), constant, without_repeats(constant))
 
-    def dense_region(self, constant: Value) -> Region:
+    def dense_region(self, constant: NDArray) -> Region:
         return self._add((constant.dtype, constant.shape, constant.tobytes()), constant, constant)
 
-    def _add(self, key: Any, constant: Value, distinct: Value) -> Region:
+    def _add(self, key: object, constant: NDArray, distinct: NDArray) -> Region:
         if key not in self._regions:
             buffer = Buffer(distinct.nbytes, CONSTANTS, self._nbytes)
             self._pieces += [distinct.tobytes(), bytes(-distinct.nbytes % 16)]
@@ -141,30 +159,34 @@ class _Heap:
 def plan_arena(uses: Sequence[Sequence[Buffer]]) -> int:
     """Place the arena's buffers, given those that each step touches, and return its size."""
     ours = [[x for x in dict.fromkeys(buffers) if x.array == ARENA] for buffers in uses]
-    large = [x.nbytes for buffers in ours for x in buffers if is_large_scratch(x)]
+    large = [typical(x.nbytes) for buffers in ours for x in buffers if is_large_scratch(x)]
     # Lesser buffers can split the gaps that the largest leave, so try keeping those apart too.
     limits = [math.inf, max(large) / 4] if large else [math.inf]
     size, offsets = min((_plan(ours, limit) for limit in limits), key=lambda plan: plan[0])
+    # The plan is for the present sizes. For larger ones, every place and gap grows alike.
+    needs = [-(-x.nbytes // _room(typical(x.nbytes))) for x in offsets if is_symbolic(x.nbytes)]
+    stretch = computed(max, 1, 1, *dict.fromkeys(needs))
     for buffer, offset in offsets.items():
-        buffer.offset = offset
-    return size
+        buffer.offset = offset * stretch
+    return size * stretch
 
 
 def _plan(uses: list[list[Buffer]], apart_from: float) -> tuple[int, dict[Buffer, int]]:
     last_use = {buffer: time for time, buffers in enumerate(uses) for buffer in buffers}
     heaps, offsets = (_Heap(), _Heap()), dict[Buffer, int]()
+    nbytes = {x: typical(x.nbytes) for x in last_use}
     for time, buffers in enumerate(uses):
         for x in itertools.filterfalse(offsets.__contains__, buffers):
             if x.takes_over:
                 offsets[x], last_use[x.takes_over] = offsets[x.takes_over], -1
             else:
-                offsets[x] = heaps[x.nbytes >= apart_from].take(_room(x.nbytes))
+                offsets[x] = heaps[nbytes[x] >= apart_from].take(_room(nbytes[x]))
         for x in buffers:
             if last_use[x] == time:
-                heaps[x.nbytes >= apart_from].give_back(offsets[x], _room(x.nbytes))
+                heaps[nbytes[x] >= apart_from].give_back(offsets[x], _room(nbytes[x]))
     lesser = heaps[0].size
     return lesser + heaps[1].size, {
-        x: at + lesser * (x.nbytes >= apart_from) for x, at in offsets.items()
+        x: at + lesser * (nbytes[x] >= apart_from) for x, at in offsets.items()
     }
 
 
@@ -173,3 +195,8 @@ def _room(nbytes: int) -> int:
         return 1 << (max(nbytes, 8) - 1).bit_length()
     # An odd number of lines, so that arrays of one size are spread over the sets of the cache.
     return (-(-nbytes // CACHE_LINE) + 4 * (nbytes >= 4096) | 1) * CACHE_LINE
+
+
+@rebuilt.register
+def _buffer(x: Buffer, change: Change) -> Buffer:
+    return Buffer(change(x.nbytes), x.array, change(x.offset))

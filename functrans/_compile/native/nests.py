@@ -172,6 +172,7 @@ class _Writer:
             repeated = f(f"and i64 {f.subtract(0, extent)}, {nest.lanes - 1}")
             with f.when(f.compare("ne", repeated, 0)):
                 self._is_new = self._vector.compare_lanes("sge", repeated)
+                self._vector.first_wanted = repeated if nest.is_in_place else 0
                 self._body(self._advanced(pointers, last, self._along(-1)))
 
     def _body(self, pointers: list[str]) -> None:

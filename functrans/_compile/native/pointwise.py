@@ -25,16 +25,24 @@ from functrans._compile.native.expressions import (
 )
 from functrans._core.spec import DType
 
-Rule = Callable[..., Expr]
+ElementRule = Callable[..., Expr]
 
 _LIBRARY_CALL = 40  # what a call of the C library costs, in additions
 _C_NAMES = {
     **{name: name for name in ("exp", "exp2", "expm1", "log", "log2", "log10", "log1p", "cbrt")},
     **{name: name for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "hypot", "nextafter")},
     **{f"arc{name}": f"a{name}" for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2")},
+    **{f"scipy_{name}": name for name in ("expm1", "log1p", "cbrt")},
+    **{name: name for name in ("erf", "erfc")},
     "power": "pow",
     "float_power": "pow",
 }
+# The ops that large kernels approximate in vector code, where a nest would call C for each element.
+VECTORISED = frozenset(
+    {"exp", "expm1", "log", "log1p", "sin", "cos", "tanh", "expit", "logistic", "tanh_slope"}
+    | {"erf", "erfc", "ndtr", "log_expit", "xlogy", "xlog1py", "entr", "scipy_expm1", "scipy_log1p"}
+    | {"sinc", "log_ratio"}
+)
 COMBINERS = {
     "sum": "add", "prod": "multiply", "max": "maximum", "min": "minimum", "any": "logical_or",
     "all": "logical_and",
@@ -79,6 +87,14 @@ def log(x: Expr) -> Expr:
     return _c_function("log", x)
 
 
+def sin(x: Expr) -> Expr:
+    return _c_function("sin", x)
+
+
+def erfc(x: Expr) -> Expr:
+    return _c_function("erfc", x)
+
+
 def sign(x: Expr) -> Expr:
     otherwise = select(is_nan(x), x, _like(0, x)) if x.dtype.kind == "f" else x
     if x.dtype.kind != "u":
@@ -86,7 +102,7 @@ def sign(x: Expr) -> Expr:
     return select(compare("gt", x, 0), _like(1, x), otherwise)
 
 
-def _extreme(relation: str, nan_wins: bool = True) -> Rule:
+def _extreme(relation: str, nan_wins: bool = True) -> ElementRule:
     def choose(x: Expr, y: Expr) -> Expr:
         first = compare(relation, x, y)
         if x.dtype.kind == "f":
@@ -108,9 +124,16 @@ def _scale_either(x: Expr, y: Expr) -> Expr:
     return y if y.is_number(0) else select(compare("eq", y, 0), y, _scale(x, y))
 
 
+def _fmod(x: Expr, y: Expr) -> Expr:
+    """By a power of two, as in ``x % 1``, each step of the plain formula is exact."""
+    if any(y.is_number(2.0**n) for n in range(11)):
+        return intrinsic("copysign", x - intrinsic("trunc", x / y) * y, x)
+    return binary("frem", x, y, cost=_LIBRARY_CALL)
+
+
 def _float_divmod(x: Expr, y: Expr) -> tuple[Expr, Expr]:
     """As Python and NumPy define it: the remainder takes the sign of the divisor."""
-    rest = binary("frem", x, y, cost=_LIBRARY_CALL)
+    rest = _fmod(x, y)
     wraps = _truth(rest) & (compare("lt", y, 0) ^ compare("lt", rest, 0))
     quotient = (x - rest) / y - select(wraps, _like(1, x), _like(0, x))
     whole = intrinsic("floor", quotient)
@@ -148,6 +171,58 @@ def _logaddexp(x: Expr, y: Expr) -> Expr:
     return select(compare("eq", x, y), x + _like(math.log(2), x), _extreme("gt")(x, y) + tail)
 
 
+def _logistic(x: Expr) -> Expr:
+    return _like(1, x) / (_like(1, x) + _c_function("exp", -x))
+
+
+def _log_expit(x: Expr) -> Expr:
+    tail = _c_function("log1p", _c_function("exp", -magnitude(x)))
+    return select(compare("lt", x, 0), x, _like(-0.0, x)) - tail
+
+
+def _weighted(logarithm: str) -> ElementRule:
+    def weigh(x: Expr, y: Expr) -> Expr:
+        vanishes = compare("eq", x, 0) & ~is_nan(y)
+        return select(vanishes, _like(0, x), x * _c_function(logarithm, y))
+
+    return weigh
+
+
+def _entropy(x: Expr) -> Expr:
+    return select(compare("lt", x, 0), _like(-math.inf, x), _weighted("log")(-x, x))
+
+
+def _log_ratio(x: Expr, y: Expr) -> Expr:
+    """The quotient could overflow, and a difference of logarithms could cancel."""
+    gap, least = x - y, _extreme("lt")(x, y)
+    near = _c_function("log1p", magnitude(gap) / least)
+    is_ordinary = compare("lt", near, math.inf) & compare("gt", least, 0)
+    return select(is_ordinary, intrinsic("copysign", near, gap), log(x) - log(y))
+
+
+def _heaviside(x: Expr, at_zero: Expr) -> Expr:
+    step = select(compare("lt", x, 0), _like(0, x), sign(x))
+    return select(compare("eq", x, 0), at_zero, step)
+
+
+def _tanh_slope(x: Expr, tanh: Expr) -> Expr:
+    """In terms of ``exp``, which unlike ``cosh`` has vector code."""
+    decay = _c_function("exp", _like(-2, x) * magnitude(x))
+    total = _like(1, x) + decay
+    return _like(4, x) * decay / (total * total)
+
+
+def _arcsin_slope(x: Expr) -> Expr:
+    one = _like(1, x)
+    return one / intrinsic("sqrt", (one - x) * (one + x))
+
+
+def _hypot_slope(x: Expr, y: Expr) -> Expr:
+    is_longer = compare("gt", magnitude(x), magnitude(y))
+    ratio = select(is_longer, y, x) / magnitude(select(is_longer, x, y))
+    return select(is_longer, sign(x), ratio) / intrinsic("sqrt", _like(1, x) + ratio * ratio)
+
+
 def _sign_bit(x: Expr) -> Expr:
     return compare("lt", conversion("bitcast", x, np.dtype(f"i{x.dtype.itemsize}")), 0)
 
@@ -182,7 +257,7 @@ def small_power(x: Expr, exponent: int) -> Expr:
     return half * half * x if exponent % 2 else half * half
 
 
-_EVERY_KIND: dict[str, Rule] = {
+_EVERY_KIND: dict[str, ElementRule] = {
     "add": operator.add,
     "subtract": operator.sub,
     "multiply": operator.mul,
@@ -203,7 +278,7 @@ _EVERY_KIND: dict[str, Rule] = {
     "logical_not": lambda x: ~_truth(x),
     **{name: functools.partial(compare, relation) for name, relation in _RELATIONS.items()},
 }
-_FLOATS: dict[str, Rule] = {
+_FLOATS: dict[str, ElementRule] = {
     **_EVERY_KIND,
     **{name: functools.partial(_c_function, c_name) for name, c_name in _C_NAMES.items()},
     **{
@@ -217,20 +292,34 @@ _FLOATS: dict[str, Rule] = {
     "reciprocal": lambda x: _like(1, x) / x,
     "absolute": magnitude,
     "squared_magnitude": lambda x: x * x,
-    "fmod": functools.partial(binary, "frem", cost=_LIBRARY_CALL),
+    "fmod": _fmod,
     "floor_divide": lambda x, y: _float_divmod(x, y)[0],
     "remainder": lambda x, y: _float_divmod(x, y)[1],
     "logaddexp": _logaddexp,
-    "expit": lambda x: _like(1, x) / (_like(1, x) + _c_function("exp", -x)),
+    **dict.fromkeys(("expit", "logistic"), _logistic),
+    "log_expit": _log_expit,
+    "xlogy": _weighted("log"),
+    "xlog1py": _weighted("log1p"),
+    "entr": _entropy,
+    "log_ratio": _log_ratio,
+    "heaviside": _heaviside,
+    "tanh_slope": _tanh_slope,
+    "arcsin_slope": _arcsin_slope,
+    "arctan_slope": lambda x: _like(1, x) / (_like(1, x) + x * x),
+    "arctanh_slope": lambda x: _like(1, x) / (_like(1, x) - x) / (_like(1, x) + x),
+    "hypot_slope": _hypot_slope,
+    "weighted_quotient": lambda x, y: select(compare("eq", x, 0), x, x / y),
     "isinf": lambda x: compare("eq", magnitude(x), math.inf),
     "isfinite": lambda x: compare("lt", magnitude(x), math.inf),
     "signbit": _sign_bit,
     "scale": _scale,
     "scale_either": _scale_either,
 }
-_INTEGERS: dict[str, Rule] = {
+_INTEGERS: dict[str, ElementRule] = {
     **_EVERY_KIND,
     **dict.fromkeys(("floor", "ceil", "trunc"), _same),
+    "isfinite": lambda x: number(True, BOOL),
+    "isinf": lambda x: number(False, BOOL),
     "absolute": lambda x: select(compare("lt", x, 0), -x, x),
     "floor_divide": lambda x, y: _integer_divmod(x, y)[0],
     "remainder": lambda x, y: _integer_divmod(x, y)[1],
@@ -243,7 +332,7 @@ _INTEGERS: dict[str, Rule] = {
 }
 
 
-def rule_for(name: str, operands: Sequence[DType], result: DType) -> Rule | None:
+def rule_for(name: str, operands: Sequence[DType], result: DType) -> ElementRule | None:
     if not all(map(is_native, (*operands, result))):
         return None
     if name == "astype":
@@ -262,7 +351,7 @@ def _half_integer_power(x: Expr, exponent: float) -> Expr:
     return small_power(base, int(abs(exponent))) * root
 
 
-def power_rule(exponent: np.generic) -> Rule | None:
+def power_rule(exponent: np.generic) -> ElementRule | None:
     """A short cut for a constant exponent. NumPy takes the same ones at a half and at minus one."""
     value = exponent.item()
     if value in range(7):
@@ -276,7 +365,7 @@ def power_rule(exponent: np.generic) -> Rule | None:
     return (lambda x, y: _half_integer_power(x, value)) if 2 * value in range(-7, 8) else None
 
 
-def combiner(reduction: str, dtype: DType) -> Rule:
+def combiner(reduction: str, dtype: DType) -> ElementRule:
     return (_FLOATS if dtype.kind == "f" else _INTEGERS)[COMBINERS[reduction]]
 
 

@@ -15,6 +15,7 @@ from functrans._compile.native.memory import Region, allocate
 from functrans._compile.native.steps import Routine, addresses
 from functrans._compile.native.threads import MAX_PIECES, thread_count
 from functrans._compile.native.vectors import Lanes
+from functrans._core.sizes import computed, for_any_size
 from functrans._core.spec import DType
 
 _BLOCK_DEPTH = 256
@@ -186,12 +187,21 @@ def _blocks(length: int, count: int, unit: int) -> tuple[int, int]:
     return size, -(-length // size)
 
 
-def product_routine(left: Region, right: Region, target: Region, fuses: bool) -> Routine:
-    """Each region has three axes. The target is dense, and the left has a unit stride.
+class _Cut(NamedTuple):
+    """How a product is shared out. All but the last are among its words."""
 
-    If it ``fuses``, a multiplication and its addition round once, as in BLAS.
-    """
-    (count, rows, depth), columns, dtype = left.shape, right.shape[2], target.dtype
+    block_rows: int
+    block_columns: int
+    row_blocks: int
+    column_blocks: int
+    tasks: int
+    tasks_per_piece: int
+    room_per_thread: int
+    pieces: int
+
+
+@functools.lru_cache(maxsize=1024)
+def _cut(dtype: DType, count: int, rows: int, depth: int, columns: int) -> _Cut:
     (height, width), block_depth = _tile(dtype), min(depth, _BLOCK_DEPTH)
     most = min(_PIECES_PER_THREAD * thread_count(), MAX_PIECES) if thread_count() > 1 else 1
     pieces = min(count * rows * depth * columns // _PIECE_WORK or 1, most)
@@ -205,11 +215,25 @@ def product_routine(left: Region, right: Region, target: Region, fuses: bool) ->
     block_rows, row_blocks = _blocks(rows, row_blocks, height)
     tasks = count * row_blocks * column_blocks
     tasks_per_piece, pieces = _blocks(tasks, pieces, 1)
-    scratch = allocate((thread_count() if pieces > 1 else 1, block_columns * block_depth), dtype)
-    sizes = (
-        *(*left.layout.strides, *right.layout.strides, rows, depth, columns),
-        *(block_rows, block_columns, row_blocks, column_blocks, tasks, tasks_per_piece),
-    )
+    blocks = block_rows, block_columns, row_blocks, column_blocks
+    return _Cut(*blocks, tasks, tasks_per_piece, block_columns * block_depth, pieces)
+
+
+def _part_of_cut(dtype: DType, field: int, *lengths: int) -> int:
+    return _cut(dtype, *lengths)[field]
+
+
+@for_any_size
+def product_routine(left: Region, right: Region, target: Region, fuses: bool) -> Routine:
+    """Each region has three axes. The target is dense, and the left has a unit stride.
+
+    If it ``fuses``, a multiplication and its addition round once, as in BLAS.
+    """
+    lengths, dtype = (*left.shape, right.shape[2]), target.dtype
+    parts = (functools.partial(_part_of_cut, dtype, n) for n in range(len(_Cut._fields)))
+    cut = _Cut(*(computed(part, *lengths) for part in parts))
+    scratch = allocate((thread_count() if cut.pieces > 1 else 1, cut.room_per_thread), dtype)
+    sizes = (*left.layout.strides, *right.layout.strides, *lengths[1:], *cut[:-1])
     text = _text(dtype, left.layout.strides[2] != 1, right.layout.strides[2] != 1, fuses)
-    words = [*addresses(left, right, target, scratch), *sizes, scratch.shape[1]]
-    return Routine("matrix products", text, words, [target.buffer], pieces)
+    words = [*addresses(left, right, target, scratch), *sizes]
+    return Routine("matrix products", text, words, [target.buffer], cut.pieces)

@@ -7,14 +7,14 @@ import numpy as np
 from functrans._array.layout import Layout
 from functrans._compile.native import pointwise
 from functrans._compile.native.expressions import constant, load
+from functrans._compile.native.forms import Forms, Fused
 from functrans._compile.native.memory import allocate
-from functrans._compile.native.values import Fused, Values
 from functrans._core.spec import Shape
 
 _DOUBLE = np.dtype(np.float64)
 
 
-def accumulate(values: Values, name: str, form: Fused, axes: Shape) -> Fused:
+def accumulate(forms: Forms, name: str, form: Fused, axes: Shape) -> Fused:
     """This is the one liberty taken with floating point: the terms come in another order."""
     dtype = form.value.dtype
     wide = _DOUBLE if name == "sum" and dtype.kind == "f" else dtype  # in place of pairwise sums
@@ -23,7 +23,7 @@ def accumulate(values: Values, name: str, form: Fused, axes: Shape) -> Fused:
     if math.prod(form.shape):
         strides = dict(zip(kept, total.layout.strides, strict=True))
         spread = Layout(0, form.shape, tuple(strides.get(a, 0) for a in range(len(form.shape))))
-        values.loop(pointwise.convert(form.value, wide), load(total.at(spread)), name)
+        forms.loop(pointwise.convert(form.value, wide), load(total.at(spread)), name)
     else:
-        values.loop(constant(pointwise.identity(name, wide)), load(total))
+        forms.loop(constant(pointwise.identity(name, wide)), load(total))
     return Fused(pointwise.convert(load(total), dtype), total.shape)

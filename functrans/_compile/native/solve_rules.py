@@ -6,14 +6,16 @@ import numpy as np
 
 from functrans._array.layout import Layout
 from functrans._compile.native import pointwise
-from functrans._compile.native.blas import fortran_call
+from functrans._compile.native.blas import LARGEST_EXTENT, can_call, fortran_call
 from functrans._compile.native.expressions import Expr, compare, load, number, select
+from functrans._compile.native.forms import Forms, Fused, stored
 from functrans._compile.native.memory import Region, allocate
 from functrans._compile.native.pointwise import magnitude
 from functrans._compile.native.reductions import accumulate
 from functrans._compile.native.steps import ASK_NUMPY
-from functrans._compile.native.values import Fused, Values, stored
-from functrans._graph.program import Node, Var
+from functrans._ir.program import Atom, Node, Var
+from functrans._ops.determinants import slogdet
+from functrans._ops.linalg import solve
 
 _INTEGER, _DOUBLE = np.dtype(np.int32), np.dtype(np.float64)
 _FORTRAN = (1, 0)
@@ -33,88 +35,94 @@ def _rounding(n: int) -> Expr:
     return number(8 * n * np.finfo(_DOUBLE).eps, _DOUBLE)
 
 
-def _key(values: Values, matrix: Any) -> tuple[Any, bool]:
+def _key(forms: Forms, matrix: Atom) -> tuple[Any, bool]:
     """What the matrix is, or is the transpose of."""
     original, is_transpose = matrix if type(matrix) is Var else object(), False
-    while original in values.transposes:
-        original, is_transpose = values.transposes[original], not is_transpose
+    while original in forms.transposes:
+        original, is_transpose = forms.transposes[original], not is_transpose
     return original, is_transpose
 
 
-def _factors(values: Values, matrix: Any) -> _Factors:
-    if (key := _key(values, matrix)) not in values.factorised:
-        n, packed = matrix.shape[0], values.materialise(values.fused(matrix), _FORTRAN)
-        scale = accumulate(values, "max", Fused(magnitude(load(packed)), (n, n)), (0,))
-        written = [packed, allocate((n,), _INTEGER), allocate((), _INTEGER)]
-        values.steps.append(
-            fortran_call("lapack", "dgetrf", n, n, packed, n, *written[1:], written=written)
-        )
+def _lapack(forms: Forms, name: str, *arguments: Region | int | str, out: list[Region]) -> None:
+    """Call a routine whose last argument is ``info``. If that reports a failure, NumPy decides."""
+    info = allocate((1,), _INTEGER)
+    forms.steps.append(fortran_call("lapack", name, *arguments, info, written=[*out, info]))
+    forms.require(Fused(compare("eq", load(info), 0), info.shape), ASK_NUMPY)
+
+
+def _factors(forms: Forms, matrix: Atom) -> _Factors:
+    if (key := _key(forms, matrix)) not in forms.factorised:
+        n, packed = matrix.shape[0], forms.materialise(forms.fused(matrix), _FORTRAN)
+        scale = accumulate(forms, "max", Fused(magnitude(load(packed)), (n, n)), (0,))
+        pivots = allocate((n,), _INTEGER)
+        _lapack(forms, "dgetrf", n, n, packed, n, pivots, out=[packed, pivots])
         # Whether a nearly singular matrix counts as singular is for NumPy to say.
         is_regular = compare("gt", magnitude(_diagonal(packed)), scale.value * _rounding(n))
-        values.require(Fused(is_regular, (n,)), ASK_NUMPY)
-        values.factorised[key] = _Factors(*written[:2])
-    return values.factorised[key]  # type: ignore[no-any-return]
+        forms.require(Fused(is_regular, (n,)), ASK_NUMPY)
+        forms.factorised[key] = _Factors(packed, pivots)
+    return forms.factorised[key]  # type: ignore[no-any-return]
 
 
-def _substitute(values: Values, factors: _Factors, sides: Region, letter: str = "N") -> Fused:
-    (n, count), written = sides.shape, [sides, allocate((), _INTEGER)]
-    arguments = letter, n, count, factors.packed, n, factors.pivots, sides, n, written[1]
-    values.steps.append(fortran_call("lapack", "dgetrs", *arguments, written=written))
+def _substitute(forms: Forms, factors: _Factors, sides: Region, letter: str = "N") -> Fused:
+    (n, count), (packed, pivots) = sides.shape, factors
+    _lapack(forms, "dgetrs", letter, n, count, packed, n, pivots, sides, n, out=[sides])
     return stored(sides)
 
 
-def _require_solved(values: Values, matrix: Region, solution: Region, sides: Region) -> None:
+def _require_solved(forms: Forms, matrix: Region, solution: Region, sides: Region) -> None:
     """Each equation must hold to within the rounding of its own terms."""
     (n, count), (down, across) = sides.shape, matrix.layout.strides
     shape = n, n, count
     entries = matrix.at(Layout(matrix.layout.offset, shape, (down, across, 0)))
     terms = load(entries) * load(solution.at(solution.layout.broadcast(shape)))
     total, size = (
-        accumulate(values, "sum", Fused(x, shape), (1,)) for x in (terms, magnitude(terms))
+        accumulate(forms, "sum", Fused(x, shape), (1,)) for x in (terms, magnitude(terms))
     )
     holds = compare("le", magnitude(total.value - load(sides)), size.value * _rounding(n))
-    values.require(Fused(holds, sides.shape), ASK_NUMPY)
+    forms.require(Fused(holds, sides.shape), ASK_NUMPY)
 
 
-def _solve(values: Values, matrix: Any, sides: Any) -> Fused:
-    original, is_transpose = _key(values, matrix)
-    given = values.region(sides)
-    solution = values.materialise(stored(given), _FORTRAN)
-    theirs = values.factorised.get((original, not is_transpose))
+def _solve(forms: Forms, matrix: Atom, sides: Atom) -> Fused:
+    original, is_transpose = _key(forms, matrix)
+    given = forms.region(sides)
+    solution = forms.materialise(stored(given), _FORTRAN)
+    theirs = forms.factorised.get((original, not is_transpose))
     if (
         theirs is None
-        or (original, is_transpose) in values.factorised
+        or (original, is_transpose) in forms.factorised
         or sides.shape[1] > _FEW_SIDES
     ):
-        return _substitute(values, _factors(values, matrix), solution)
+        return _substitute(forms, _factors(forms, matrix), solution)
     # The transpose's pivots are not those that NumPy would choose, and could be far worse.
-    solved = _substitute(values, theirs, solution, "T")
-    _require_solved(values, values.region(matrix), solution, given)
+    solved = _substitute(forms, theirs, solution, "T")
+    _require_solved(forms, forms.region(matrix), solution, given)
     return solved
 
 
-def _slogdet(values: Values, matrix: Any) -> list[Fused]:
-    (packed, pivots), shape = _factors(values, matrix), matrix.shape[:1]
-    unmoved = values.region(np.arange(1, shape[0] + 1, dtype=_INTEGER))
+def _slogdet(forms: Forms, matrix: Atom) -> list[Fused]:
+    (packed, pivots), shape = _factors(forms, matrix), matrix.shape[:1]
+    unmoved = forms.region(np.arange(1, shape[0] + 1, dtype=_INTEGER))
     signs = pointwise.sign(_diagonal(packed))
     signs = select(compare("eq", load(pivots), load(unmoved)), signs, -signs)
     logs = pointwise.log(magnitude(_diagonal(packed)))
     return [
-        accumulate(values, name, Fused(x, shape), (0,))
+        accumulate(forms, name, Fused(x, shape), (0,))
         for name, x in (("prod", signs), ("sum", logs))
     ]
 
 
-def by_factors(values: Values, node: Node) -> Any:
+def by_factors(forms: Forms, node: Node) -> Any:
     """``solve``, ``slogdet`` or an inverse, of one matrix in double precision."""
     matrix = node.operands[0]
     if matrix.dtype != _DOUBLE or any(x.ndim != 2 or 0 in x.shape for x in node.operands):
         return None
-    if node.op.name == "slogdet":
-        return _slogdet(values, matrix)
-    if node.op.name == "solve":
-        return _solve(values, *node.operands)
-    factors, identity = _factors(values, matrix), allocate(matrix.shape, _DOUBLE, _FORTRAN)
-    values.loop(number(0, _DOUBLE), load(identity))
-    values.loop(number(1, _DOUBLE), _diagonal(identity))
-    return _substitute(values, factors, identity)
+    if node.operands[-1].shape[1] > LARGEST_EXTENT or not can_call("lapack", "dgetrf", "dgetrs"):
+        return None
+    if node.op is slogdet:
+        return _slogdet(forms, matrix)
+    if node.op is solve:
+        return _solve(forms, *node.operands)
+    factors, identity = _factors(forms, matrix), allocate(matrix.shape, _DOUBLE, _FORTRAN)
+    forms.loop(number(0, _DOUBLE), load(identity))
+    forms.loop(number(1, _DOUBLE), _diagonal(identity))
+    return _substitute(forms, factors, identity)

@@ -5,11 +5,26 @@ from typing import Any, NamedTuple
 
 from functrans._compile.native.expressions import Expr
 from functrans._compile.native.memory import Buffer, Region
+from functrans._core.source import SourceLine
 from functrans._core.spec import DType, NDArray, Shape
-from functrans._graph.program import Node
+from functrans._ir.program import Node, traced_at
 
-# A step returns a status. Each above these stands for a `check` op of the program.
+# A step returns a status. Each above these stands for a `Failure`.
 SUCCESS, JUMP, RUN_KERNEL, ASK_NUMPY, FIRST_CHECK = range(5)
+
+
+class Failure(NamedTuple):
+    """What a status of ``FIRST_CHECK`` or above means."""
+
+    error: Callable[[int], Exception]
+    note: Region | None = None  # where the step leaves the number that the error is about
+    examples: Sequence[Region] = ()  # and which example it had come to, in each batch that it is in
+
+
+def error_at(
+    line: SourceLine | None, make: Callable[[int], Exception]
+) -> Callable[[int], Exception]:
+    return lambda number: traced_at(line, make(number))
 
 
 class Small:
@@ -32,10 +47,10 @@ class Operation:
     ``require(condition, status)`` to have the program stop unless the condition holds.
     """
 
-    __slots__ = ("cost", "expand")
+    __slots__ = ("cost", "expand", "name")
 
-    def __init__(self, expand: Callable[..., Sequence[NDArray]], cost: int) -> None:
-        self.expand, self.cost = expand, cost  # in instructions
+    def __init__(self, name: str, expand: Callable[..., Sequence[NDArray]], cost: int) -> None:
+        self.name, self.expand, self.cost = name, expand, cost  # the cost is in instructions
 
 
 class Scalars(NamedTuple):
@@ -74,11 +89,13 @@ class Fallback(NamedTuple):
 
 class Label(NamedTuple):
     name: object
+    carried: Sequence[Buffer] = ()  # by the loop that it begins, though nothing has filled them yet
 
 
 class Jump(NamedTuple):
     label: object
     unless: Region  # one bool
+    cost: int = 0  # of the loop that it ends, in fuel
 
 
 class Routine(NamedTuple):

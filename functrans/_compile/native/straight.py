@@ -22,6 +22,7 @@ from functrans._compile.native.expressions import (
     Expr,
     constant,
     literal,
+    may_be_literal,
     next_serial,
     reachable,
     scalar_array,
@@ -138,7 +139,7 @@ class _Writer:
         loads = [Expr(LOAD, region.dtype, (), address) for address in _addresses(region, word)]
         return scalar_array(loads, region.shape)
 
-    def _operand(self, x: Any) -> NDArray:
+    def _operand(self, x: object) -> NDArray:
         if type(x) is Region:
             return self._read(x, next(self._words))
         if type(x) is not Small:
@@ -210,7 +211,11 @@ class Schedule:
         routines: dict[int, Routine] = {}
         for blocks in self._alike.values():
             columns = enumerate(zip(*(block.constants for block in blocks), strict=True))
-            varying = [n for n, column in columns if len({x.tobytes() for x in column}) > 1]
+            varying = [
+                n
+                for n, column in columns
+                if len({x.tobytes() for x in column}) > 1 or not may_be_literal(column[0])
+            ]
             first = blocks[0].constants
             text = _Writer(blocks[0], {n: pool.dense_region(first[n]) for n in varying}).text()
             for block in blocks:

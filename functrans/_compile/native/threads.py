@@ -10,6 +10,7 @@ import os
 
 from functrans._compile.native.ir import NAME, Function
 from functrans._compile.native.machine import Code, machine_code
+from functrans._core import host
 
 MAX_PIECES = 64
 _PATIENCE = 2000  # how often an idle worker yields the processor before it sleeps
@@ -25,10 +26,9 @@ _FIELDS = ("i64", "ptr", "ptr", "ptr", "i64")
 @functools.cache
 def thread_count() -> int:
     """One for each processor that we may use, unless ``OMP_NUM_THREADS`` asks for fewer."""
-    usable = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
     limit = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     asked = int(limit) if limit.isdecimal() else 0
-    return min(len(usable) or os.cpu_count() or 1, asked or MAX_PIECES, MAX_PIECES)
+    return min(host.processor_count(), asked or MAX_PIECES, MAX_PIECES)
 
 
 def _python_api(name: str, *arguments: type) -> ctypes._CFuncPtr:  # type: ignore[name-defined]
@@ -39,8 +39,8 @@ def _pointer(address: int | None) -> str:
     return f"inttoptr (i64 {address} to ptr)"
 
 
-def _c_function(name: str) -> str:
-    return _pointer(ctypes.cast(getattr(ctypes.CDLL(None), name), ctypes.c_void_p).value)
+def _python_function(name: str) -> str:
+    return _pointer(host.python_function(name))
 
 
 class _Writer(Function):
@@ -58,7 +58,8 @@ class _Writer(Function):
         return self(f"atomicrmw {operation} ptr {place}, i64 {value} seq_cst")
 
     def give_way(self) -> None:
-        self(f"call i32 {_c_function('sched_yield')}()")
+        if address := host.yield_function():  # without one, waiting is only less polite
+            self(f"call i32 {_pointer(address)}()")
 
     def run_piece(self, job: list[str], piece: str, thread: int | str) -> None:
         arguments = f"ptr {job[_ARRAYS]}, ptr {job[_WORDS]}, i64 {piece}, i64 {thread}"
@@ -90,7 +91,7 @@ def _share_text(state: int) -> str:
         bed = f.add(_BEDS, worker)
         with f.when(f.compare("ne", f.update("xchg", f.at(bed), 0), 0)):
             lock = f(f"load ptr, ptr {f.at(bed, 1)}")
-            f.do(f"call void {_c_function('PyThread_release_lock')}(ptr {lock})")
+            f.do(f"call void {_python_function('PyThread_release_lock')}(ptr {lock})")
     f.take_pieces(job, 0)
     f.update("xchg", f.at(_JOB), 0)
     with f.repeat() as again:  # every piece is claimed, so it is done once its worker has left
@@ -120,7 +121,7 @@ def _worker_text(state: int) -> str:
             # A job that opens just before this is missed, and its caller does it alone.
             f.update("xchg", f.at(bed), 1)
             lock = f(f"load ptr, ptr {f.at(bed, 1)}")
-            f(f"call i32 {_c_function('PyThread_acquire_lock')}(ptr {lock}, i32 1)")
+            f(f"call i32 {_python_function('PyThread_acquire_lock')}(ptr {lock}, i32 1)")
             f.set(idle, 0)
     return f.text("ret void")
 
@@ -138,7 +139,7 @@ class Pool:
         self.share: Code = code[texts[0]]
         self._worker = code[texts[1]]
         self._unstarted = list(range(1, thread_count()))
-        os.register_at_fork(after_in_child=self._forget_workers)
+        host.at_fork(after_in_child=self._forget_workers)
 
     def _forget_workers(self) -> None:
         ctypes.memset(self._state, 0, self._size)

@@ -18,7 +18,8 @@ from functrans._compile.native.pointwise import combiner
 from functrans._core.spec import DType
 
 _TYPE = re.compile(r"\b(double|float|i\d+)\b")
-_LIBRARY_CALL = re.compile(r"call \w+ @(?!llvm)(\w+?)f?\(")
+_LIBRARY_CALL = re.compile(r"call \w+ @(?!llvm)([\w.]+)\(")
+_ARGUMENT_TYPE = re.compile(r"(\w+) \{\d+\}")
 
 
 @functools.cache
@@ -31,6 +32,9 @@ class Lanes:
 
     def __init__(self, function: Function, count: int) -> None:
         self._f, self.count = function, count
+        # A library is not asked about the lanes before this one. They hold leftovers, and some
+        # functions would take for ever over a huge degree.
+        self.first_wanted: Operand = 0
 
     def kind(self, dtype: DType) -> str:
         return vector_type(register_type(dtype), self.count)
@@ -48,10 +52,11 @@ class Lanes:
             return self._f(text.format(*operands))
         if not (call := _LIBRARY_CALL.match(text)):
             return self._f(_widened(text, self.count).format(*operands))
-        if call[1] not in APPROXIMATIONS:
+        name = call[1].removesuffix("f") if dtype.itemsize == 4 else call[1]
+        if name not in APPROXIMATIONS:
             return self._lane_by_lane(text, dtype, operands)
         names = {(x := unknown(dtype)): operands[0]}
-        value, is_unusual = APPROXIMATIONS[call[1]](x)
+        value, is_unusual = APPROXIMATIONS[name](x)
         if is_unusual is None:
             return self._evaluate(value, names)
         f, result = self._f, self._f.variable(self.kind(dtype), self._evaluate(value, names))
@@ -71,13 +76,18 @@ class Lanes:
         return names[root]
 
     def _lane_by_lane(self, text: str, dtype: DType, operands: Sequence[str]) -> str:
-        f, kind = self._f, self.kind(dtype)
-        rooms = [f.variable(kind, operand) for operand in operands]
-        with f.count(self.count) as lane:
-            places = [f.moved(room, lane, dtype.itemsize) for room in rooms]
-            value = f(text.format(*(f(f"load {register_type(dtype)}, ptr {x}") for x in places)))
-            f.do(f"store {register_type(dtype)} {value}, ptr {places[0]}")
-        return f.get(rooms[0])
+        """The operands may differ from the result in type, but not in size."""
+        f, kinds = self._f, _ARGUMENT_TYPE.findall(text)
+        result = f.variable(self.kind(dtype), "zeroinitializer")
+        rooms = [
+            f.variable(vector_type(kind, self.count), x)
+            for kind, x in zip(kinds, operands, strict=True)
+        ]
+        with f.count(self.count, start=self.first_wanted) as lane:
+            *places, target = (f.moved(room, lane, dtype.itemsize) for room in (*rooms, result))
+            given = (f(f"load {kind}, ptr {x}") for kind, x in zip(kinds, places, strict=True))
+            f.do(f"store {register_type(dtype)} {f(text.format(*given))}, ptr {target}")
+        return f.get(result)
 
     def combine(self, reduction: str, dtype: DType, so_far: str, term: str) -> str:
         names = {unknown(dtype): so_far, unknown(dtype): term}

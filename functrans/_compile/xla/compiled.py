@@ -12,8 +12,12 @@ from functrans._compile.xla import placement, settings
 from functrans._compile.xla.lowering import ASK_NUMPY, FIRST_CHECK, Tracing, unlowered
 from functrans._core.dispatch import Aliasing
 from functrans._core.snapshot import SMALL_BYTES, without_repeats
-from functrans._core.spec import Value, describe
-from functrans._graph.program import Node, Program, Var
+from functrans._core.spec import (
+    NDArray,
+    Value,
+    describe,
+)
+from functrans._ir.program import Node, Program, Var
 
 _SEGMENT_LENGTH = 1000  # ops; on much longer ones, XLA's time to compile stops being linear
 
@@ -30,7 +34,7 @@ class _Segment:
         self._constants = {
             key: x
             for key, x in constants.items()
-            if x.shape and without_repeats(x).nbytes > SMALL_BYTES
+            if x.shape and without_repeats(np.asarray(x)).nbytes > SMALL_BYTES
         }
         self._nodes, self._checks = nodes, list[Node]()
 
@@ -39,7 +43,7 @@ class _Segment:
         """Made at the first run, so that a forked process never calls into XLA."""
         return settings.compiled(self._trace)
 
-    def _trace(self, *arguments: Any) -> tuple[Any, list[Any]]:
+    def _trace(self, *arguments: object) -> tuple[Any, list[Any]]:
         values: dict[Any, Any] = dict(
             zip([*self._inputs, *self._constants], arguments, strict=True)
         )
@@ -59,9 +63,9 @@ class _Segment:
 
 
 def _run_on_host(node: Node, values: dict[Var, Any]) -> None:
-    local = {x: placement.to_host(values[x]) for x in node.variables}
+    local: dict[Var, Value] = {x: placement.to_host(values[x]) for x in node.variables}
     if node.op.aliasing is Aliasing.CONSUME:
-        local[node.operands[0]] = local[node.operands[0]].copy()
+        local[node.consumed] = np.array(local[node.consumed], order="C")
     with np.errstate(all="ignore"):
         node.run(local)
     values.update({x: np.asarray(local[x]) for x in node.results})
@@ -78,7 +82,7 @@ class XlaProgram:
                 part = nodes[0] if on_host else _Segment(nodes, dying)
                 self._parts.append((part, [x for group in dying for x in group]))
 
-    def run_on_device(self, arguments: Sequence[Any]) -> list[Any] | None:
+    def run_on_device(self, arguments: Sequence[object]) -> list[Any] | None:
         """The outputs, wherever they were made, or None to have NumPy run the program."""
         with settings.scope():
             if is_shared := any(map(placement.spans_processes, arguments)):
@@ -99,7 +103,7 @@ class XlaProgram:
                     values.pop(variable, None)
         return [values[x] if type(x) is Var else x for x in self._program.outputs]
 
-    def run(self, arguments: Sequence[Value]) -> Sequence[Value] | None:
+    def run(self, arguments: Sequence[NDArray]) -> Sequence[NDArray] | None:
         outputs = None if settings.is_forked() else self.run_on_device(arguments)
         if outputs is None:
             return None

@@ -1,64 +1,24 @@
-"""A program as a function that JAX itself can jit, differentiate and export."""
+"""A graph as a function that JAX itself can jit, differentiate and export."""
 
-from collections.abc import Callable, Iterator, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from functrans._compile.xla.lowering import SUCCESS, Tracing, unlowered
+from functrans._compile.xla.function import JaxFunction
+from functrans._compile.xla.guards import Guards
 from functrans._core import pytree
 from functrans._core.errors import GraphMismatchError, UnsupportedError
+from functrans._core.sizes import Sizes
 from functrans._core.spec import describe
-from functrans._graph.graph import Graph
-from functrans._graph.printing import is_shown
-from functrans._graph.program import Node, Program
-from functrans._ops.rules import ruled
+from functrans._ir.program import Program
+from functrans._transforms.capture import Captured
+from functrans._transforms.outcome import is_shown
+from functrans._transforms.sized import checked, resized, symbols_in
 
-
-def _every_node(program: Program) -> Iterator[Node]:
-    for node in program.nodes:
-        yield node
-        for inner in node.programs.values():
-            yield from _every_node(inner)
-
-
-def _flat_function(program: Program) -> Callable[[Sequence[Any]], list[Any]]:
-    """A function from flat inputs to flat outputs."""
-    for node in _every_node(program):
-        if node.op is ruled or unlowered(node) is node:
-            given = ", ".join(map(describe, node.operands))
-            raise UnsupportedError(
-                f"the op {node.op} on ({given}) has no counterpart in JAX.",
-                'Use other functions there, or jit(backend="xla"), which mixes in NumPy.',
-                node.line,
-            )
-
-    def run(inputs: Sequence[Any]) -> list[Any]:
-        with (
-            jax.enable_x64(True),
-            jax.numpy_rank_promotion("allow"),
-            jax.numpy_dtype_promotion("standard"),
-        ):
-            status, outputs = Tracing([], exact=False).inner(
-                program, SUCCESS, list(map(jnp.asarray, inputs))
-            )
-            if not any(node.raises for node in program.nodes):
-                return outputs
-            if not isinstance(status, jax.core.Tracer) and status == SUCCESS:
-                return outputs
-            if not any(isinstance(x, jax.core.Tracer) for x in (status, *inputs)):
-                return list(map(jnp.asarray, program.run(*map(np.array, inputs))))
-            if any(x.dtype.kind not in "fc" for x in outputs):
-                raise UnsupportedError(
-                    "this graph can fail as it runs, which under JAX only a NaN could show.",
-                    'Return floating-point results, or use jit(backend="xla").',
-                )
-            # JAX cannot raise on a value. Multiplying spoils the derivatives too.
-            return [x * jnp.where(status == SUCCESS, 1, jnp.nan).astype(x.dtype) for x in outputs]
-
-    return run
+Input = jax.Array | np.ndarray
 
 
 def _mismatch(difference: str) -> GraphMismatchError:
@@ -68,32 +28,64 @@ def _mismatch(difference: str) -> GraphMismatchError:
     )
 
 
-def to_jax(graph: Graph) -> Callable[..., Any]:
-    trace, program = graph._trace, graph._program
-    if trace.outcome.writes or trace.draws:
+def _inputs(
+    captured: Captured, args: Sequence[object], kwargs: Mapping[str, object]
+) -> list[Input]:
+    """The leaves that were traced, in the program's order. JAX sorts the keys of a dict."""
+    leaves, structure = pytree.flatten(pytree.reordered((args, kwargs), captured.structure))
+    if structure != captured.structure:
+        raise _mismatch(f"its arguments had the structure {pytree.brief(captured.structure)}")
+    for position, traced in captured.static.items():
+        if type(leaves[position]) is not type(traced) or leaves[position] != traced:
+            raise _mismatch(f"a static argument was {traced!r}")
+    given = [leaves[position] for position in captured.positions]
+    return [x if isinstance(x, jax.Array) else np.asarray(x) for x in given]
+
+
+def _for_fixed_shapes(captured: Captured) -> Callable[[Sequence[Input]], Any]:
+    """A function from the program's inputs to the results as the user had them."""
+    program, outcome = captured.program, captured.outcome
+    guards = Guards(Program(program.inputs, program.nodes, captured.shown))
+    function = JaxFunction(guards.rest)
+
+    def run(inputs: Sequence[Input]) -> Any:
+        for x, traced in zip(inputs, program.inputs, strict=True):
+            if (x.shape, x.dtype) != (traced.shape, traced.dtype):
+                raise _mismatch(f"an argument was {describe(traced)}, not {describe(x)}")
+        guards.test(inputs)
+        outputs = iter(function(*inputs))
+        return outcome.structure.unflatten(
+            next(outputs) if is_shown(x) else x.leaf for x in outcome.leaves
+        )
+
+    return run
+
+
+def _for_any_shapes(captured: Captured, sizes: Sizes) -> Callable[[Sequence[Input]], Any]:
+    """The lengths that it is given may be JAX's own symbols, as under ``jax.export``."""
+
+    @functools.lru_cache(maxsize=32)
+    def for_lengths(*symbols: tuple[str, int]) -> Callable[[Sequence[Input]], Any]:
+        return _for_fixed_shapes(resized(captured, checked(sizes, dict(symbols))))
+
+    def run(inputs: Sequence[Input]) -> Any:
+        symbols = symbols_in(captured.program.inputs, [x.shape for x in inputs])
+        return for_lengths(*symbols.items())(inputs)
+
+    return run
+
+
+def to_jax(captured: Captured) -> Callable[..., Any]:
+    if captured.outcome.writes or captured.draws:
         raise UnsupportedError(
             "a graph that writes to its arguments or draws random numbers cannot be given to JAX.",
             "Trace functionalize(f, write_back=False), and pass random numbers in as arguments.",
         )
-    run = _flat_function(
-        Program(program.inputs, program.nodes, program.outputs[trace.result_count :])
+    run = (
+        _for_any_shapes(captured, captured.sizes) if captured.sizes else _for_fixed_shapes(captured)
     )
 
-    def forward(*args: Any, **kwargs: Any) -> Any:
-        leaves, structure = pytree.flatten((args, kwargs))
-        if structure != trace.structure:
-            raise _mismatch(f"its arguments had the structure {pytree.brief(trace.structure)}")
-        for position, traced in graph._static.items():
-            if type(leaves[position]) is not type(traced) or leaves[position] != traced:
-                raise _mismatch(f"a static argument was {traced!r}")
-        given = [leaves[position] for position in trace.positions]
-        inputs = [x if isinstance(x, jax.Array) else np.asarray(x) for x in given]
-        for x, traced in zip(inputs, program.inputs, strict=True):
-            if (x.shape, x.dtype) != (traced.shape, traced.dtype):
-                raise _mismatch(f"an argument was {describe(traced)}, not {describe(x)}")
-        outputs = iter(run(inputs))
-        return trace.outcome.structure.unflatten(
-            next(outputs) if is_shown(x) else x.leaf for x in trace.outcome.leaves
-        )
+    def forward(*args: object, **kwargs: object) -> Any:
+        return run(_inputs(captured, args, kwargs))
 
     return forward

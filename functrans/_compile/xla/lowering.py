@@ -7,29 +7,42 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from functrans._compile.xla.export_rules import Function, export_rule_for
 from functrans._compile.xla.rules import rule_for
 from functrans._core.snapshot import without_repeats
-from functrans._graph import branches, loops
-from functrans._graph.passes import without_rules
-from functrans._graph.program import Node, Program, Var
+from functrans._ir.passes import without_rules
+from functrans._ir.program import Node, Program, Var
+from functrans._ops import windows
 from functrans._ops.control import check
 from functrans._ops.rules import ruled
+from functrans._ops.unknown import unknown_slope
+from functrans._regions import branches, loops
+from functrans._regions.counted import loop
 
 SUCCESS, ASK_NUMPY, FIRST_CHECK = range(3)
+_BY_PARTS = (loop, *windows.PADDED, windows.position, windows.blank)  # so a window is padded
 
 
-def unlowered(node: Node) -> Node | None:
+def _rule(node: Node, exact: bool) -> Function | None:
+    return rule_for(node) if exact else export_rule_for(node)
+
+
+def unlowered(node: Node, exact: bool = True) -> Node | None:
     """The node, or one inside it, that XLA cannot run."""
-    if node.programs:
-        inner = (unlowered(x) for program in node.programs.values() for x in program.nodes)
+    if node.programs or node.op in _BY_PARTS:
+        programs = node.programs.values() or [branches.parts_of(node)]
+        inner = (unlowered(x, exact) for program in programs for x in program.nodes)
         return next(filter(None, inner), None)
-    return None if node.op in (check, ruled) or rule_for(node) else node
+    return None if node.op in (check, ruled, unknown_slope) or _rule(node, exact) else node
 
 
 class Tracing:
-    """With ``exact`` unset, special values are XLA's own, and only real errors set the status."""
+    """With ``exact`` unset, it traces for ``to_jax``, which has rules of its own.
 
-    def __init__(self, checks: list[Node], exact: bool, status: Any = SUCCESS) -> None:
+    Special values are then XLA's own, and only real errors set the status.
+    """
+
+    def __init__(self, checks: list[Node], exact: bool, status: object = SUCCESS) -> None:
         self.checks, self._exact = checks, exact
         self.status = jnp.asarray(status, np.int32)
 
@@ -38,7 +51,7 @@ class Tracing:
             (self.status == SUCCESS) & ~jnp.all(holds), np.int32(code), self.status
         )
 
-    def prefer(self, holds: Any) -> None:
+    def prefer(self, holds: object) -> None:
         if self._exact:
             self.require(holds)
 
@@ -51,39 +64,49 @@ class Tracing:
             ):
                 values[variable] = x.astype(variable.dtype)
 
-    def _apply(self, node: Node, operands: list[Any]) -> Any:
+    def _apply(self, node: Node, operands: list[object]) -> Any:
         if node.op is check:
             self.checks.append(node)
             self.require(operands[0], FIRST_CHECK + len(self.checks) - 1)
             return ()
+        if node.op is loop and type(count := node.operands[0]) is not Var:
+            self.status, out = self._counted(
+                int(np.asarray(count)), operands[1:], node.params["body"]
+            )
+            return out
+        if node.op in _BY_PARTS:
+            self.status, out = self.inner(branches.parts_of(node), self.status, operands)
+            return out if node.op.multiple else out[0]
         if node.op in _CONTROL:
             self.status, out = _CONTROL[node.op](self, *operands, **node.params)
             return out
-        rule = rule_for(node)
+        rule = _rule(node, self._exact)
         assert rule is not None
         return rule(self, *operands, **node.params)
 
-    def inner(self, program: Program, status: Any, inputs: Sequence[Any]) -> tuple[Any, list[Any]]:
+    def inner(
+        self, program: Program, status: object, inputs: Sequence[object]
+    ) -> tuple[Any, list[Any]]:
         tracing = Tracing(self.checks, self._exact, status)
         values = dict(zip(program.inputs, inputs, strict=True))
         tracing.run(without_rules(program).nodes, values)
         return tracing.status, [lookup(values, x) for x in program.outputs]
 
-    def _checkpoint(self, *operands: Any, body: Program) -> Any:
+    def _checkpoint(self, *operands: object, body: Program) -> Any:
         return jax.checkpoint(lambda status, inputs: self.inner(body, status, inputs))(
             self.status, operands
         )
 
-    def _cond(self, *operands: Any, branches: tuple[Program, Program]) -> Any:
+    def _cond(self, *operands: object, branches: tuple[Program, Program]) -> Any:
         if_false, if_true = (
             lambda p=program: self.inner(p, self.status, operands) for program in branches
         )
         return jax.lax.cond(operands[0], if_true, if_false)
 
-    def _while(self, *operands: Any, test: Program, body: Program) -> Any:
+    def _while(self, *operands: Any, test: Program, body: Program, bound: int | None = None) -> Any:
         count = len(operands) - len(body.outputs)
 
-        def tested(status: Any, carry: Sequence[Any]) -> Any:
+        def tested(status: object, carry: Sequence[object]) -> Any:
             status, [holds] = self.inner(test, status, [*operands[:count], *carry])
             return holds & (status == SUCCESS), status, list(carry)
 
@@ -94,8 +117,23 @@ class Tracing:
             lambda state: state[0], step, tested(self.status, operands[count:])
         )[1:]
 
-    def _scan(self, *operands: Any, body: Program, walk: loops.Walk) -> Any:
+    def _counted(self, count: int, operands: Sequence[object], body: Program) -> Any:
+        constants, carry = loops.split(operands, len(operands) - len(body.outputs))
+
+        def step(state: Any, _: None) -> Any:
+            index, status, carry = state
+            return (index + 1, *self.inner(body, status, [index, *constants, *carry])), None
+
+        start = jnp.zeros((), body.inputs[0].dtype), self.status, carry
+        return jax.lax.scan(step, start, None, max(count, 0))[0][1:]
+
+    def _scan(self, *operands: object, body: Program, walk: loops.Walk) -> Any:
         constants, carry, sequences = walk.split(operands)
+        if sequences and walk.length and not (carry or walk.reverse):  # the examples of a batch
+            statuses, stacks = jax.vmap(lambda *x: self.inner(body, self.status, [*constants, *x]))(
+                *sequences
+            )
+            return statuses[jnp.argmax(statuses != SUCCESS)], stacks
 
         def step(state: Any, items: Any) -> Any:
             status, outputs = self.inner(body, state[0], [*constants, *state[1], *items])

@@ -14,11 +14,21 @@ from functrans._compile.xla.settings import scope
 from functrans._core.errors import ArgumentError, UnsupportedError
 from functrans._core.snapshot import without_repeats
 from functrans._core.spec import NDArray
-from functrans._graph.program import Program, Var
+from functrans._ir.program import Program, Var
 
 
-def spans_processes(x: Any) -> bool:
+def spans_processes(x: object) -> bool:
     return isinstance(x, jax.Array) and not x.is_fully_addressable
+
+
+def lies_in_host_memory(arrays: Sequence[Any]) -> bool:
+    """Whether every ``jax.Array`` among them is whole, on one and the same CPU device."""
+    devices = _devices_of(arrays)
+    return len(devices) == 1 and devices.pop().platform == "cpu"
+
+
+def _devices_of(arrays: Sequence[object]) -> set[jax.Device]:
+    return {device for x in arrays if isinstance(x, jax.Array) for device in x.sharding.device_set}
 
 
 def to_host(x: Any) -> NDArray:
@@ -28,33 +38,37 @@ def to_host(x: Any) -> NDArray:
         return np.asarray(x)
 
 
-def to_device(x: Any) -> Any:
+def to_device(x: object, device: jax.Device | None = None) -> Any:
+    if isinstance(x, jax.Array):
+        return x
     with scope():
-        return x if isinstance(x, jax.Array) else jax.device_put(np.array(x))  # which may not copy
+        return jax.device_put(np.array(x), device)  # which may not copy
 
 
-def as_argument(x: Any) -> Any:
+def as_argument(x: object) -> Any:
     if not isinstance(x, jax.Array):
         return np.array(x)  # XLA may read its input after the call, or return it as an output
     # Under explicit axes each op would have to name its result's sharding.
     return _on_mesh(x, _automatic(mesh)) if (mesh := _explicit_mesh(x)) else x
 
 
-def as_results(outputs: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+def as_results(outputs: Sequence[object], arguments: Sequence[object]) -> list[Any]:
     """On a device, and with the axis types that the caller's own JAX code expects."""
     meshes = {_automatic(mesh): mesh for x in arguments if (mesh := _explicit_mesh(x))}
+    chosen = _devices_of([x for x in arguments if isinstance(x, jax.Array) and x.committed])
+    device = chosen.pop() if len(chosen) == 1 else None
     with scope():
         return [
-            _on_mesh(x, mesh) if (mesh := meshes.get(_mesh_of(x))) else to_device(x)
+            _on_mesh(x, mesh) if (mesh := meshes.get(_mesh_of(x))) else to_device(x, device)
             for x in outputs
         ]
 
 
-def _mesh_of(x: Any) -> Any:
+def _mesh_of(x: object) -> Any:
     return getattr(x.sharding, "mesh", None) if isinstance(x, jax.Array) else None
 
 
-def _explicit_mesh(x: Any) -> Any:
+def _explicit_mesh(x: object) -> Any:
     return mesh if (mesh := _mesh_of(x)) and AxisType.Explicit in mesh.axis_types else None
 
 

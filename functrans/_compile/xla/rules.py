@@ -13,25 +13,27 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from functrans._compile.xla import formulas
-from functrans._graph.program import Node, Var
+from functrans._compile.xla import formulas, matrices
+from functrans._ir.program import Node, Var
+from functrans._ops.pointwise import select
+from functrans._ops.ufuncs import add, power, subtract
 
-Rule = Callable[..., Any]  # of (status, *operands, **params)
+Translation = Callable[..., jax.Array]  # of (status, *operands, **params)
 
 
 class Status(Protocol):
-    def require(self, holds: Any) -> None:
+    def require(self, holds: object) -> None:
         """Where this fails, the result means nothing."""
 
-    def prefer(self, holds: Any) -> None:
+    def prefer(self, holds: object) -> None:
         """Where this fails, the result is a special value that may differ from NumPy's."""
 
 
-def _plain(function: Callable[..., Any]) -> Rule:
+def _plain(function: Callable[..., jax.Array]) -> Translation:
     return lambda status, *operands, **params: function(*operands, **params)
 
 
-def _while_finite(function: Callable[..., Any]) -> Rule:
+def _while_finite(function: Callable[..., Any]) -> Translation:
     def rule(status: Status, *operands: Any, **params: Any) -> Any:
         out = function(*operands, **params)
         for x in (*operands, *(out if isinstance(out, tuple) else [out])):
@@ -41,7 +43,7 @@ def _while_finite(function: Callable[..., Any]) -> Rule:
     return rule
 
 
-def _named(wrap: Callable[[Any], Rule], names: str) -> dict[str, Rule]:
+def _named(wrap: Callable[[Any], Translation], names: str) -> dict[str, Translation]:
     return {name: wrap(getattr(jnp, name)) for name in names.split()}
 
 
@@ -54,7 +56,7 @@ def _cast(status: Status, x: Any, dtype: Any) -> Any:
     return x != 0 if dtype.kind == "b" else x.astype(dtype)
 
 
-def _by_nonzero(function: Callable[..., Any]) -> Rule:
+def _by_nonzero(function: Callable[..., Any]) -> Translation:
     return lambda status, x, y: jnp.where(y == 0, 0, function(x, jnp.where(y == 0, 1, y)))
 
 
@@ -76,7 +78,7 @@ def _power(status: Status, x: Any, y: Any) -> Any:
     return jnp.power(x, y)
 
 
-def _whole_where_exact(function: Callable[..., Any], inverse: Callable[..., Any]) -> Rule:
+def _whole_where_exact(function: Callable[..., Any], inverse: Callable[..., Any]) -> Translation:
     """JAX's log10(1000) is just under 3, which a floor would turn into 2."""
 
     def rule(status: Status, x: Any) -> Any:
@@ -101,7 +103,7 @@ def _in_range(status: Status, product: Any, has_zero: Any) -> Any:
     return product
 
 
-def _extreme(function: Callable[..., Any]) -> Rule:
+def _extreme(function: Callable[..., Any]) -> Translation:
     def rule(status: Status, x: Any, axes: Any) -> Any:
         out = function(x, axes)  # which drops NaN from large or sharded arrays
         return jnp.where(jnp.isnan(x).any(axes), jnp.nan, out) if x.dtype.kind == "f" else out
@@ -109,12 +111,18 @@ def _extreme(function: Callable[..., Any]) -> Rule:
     return rule
 
 
-def _position(function: Callable[..., Any]) -> Rule:
-    def rule(status: Status, x: Any, axis: int) -> Any:
+def _position(function: Callable[..., object]) -> Translation:
+    def rule(status: Status, x: object, axis: int) -> Any:
         status.prefer(x == x)
         return function(x, axis=axis)
 
     return rule
+
+
+def _search(status: Status, ordered: jax.Array, needles: jax.Array, side: str) -> jax.Array:
+    # Among unsorted numbers, the result depends on the order in which the search tries them.
+    status.prefer(ordered[..., 1:] >= ordered[..., :-1])
+    return formulas.searchsorted(ordered, needles, side)
 
 
 def _picking(status: Status, x: Any, indices: Any, key: Any, axes: Any) -> tuple[Any, Any]:
@@ -127,7 +135,7 @@ def _picking(status: Status, x: Any, indices: Any, key: Any, axes: Any) -> tuple
     return view, tuple(wrapped)
 
 
-def _take(status: Status, x: Any, *indices: Any, key: Any, axes: Any = ()) -> Any:
+def _take(status: Status, x: Any, *indices: object, key: Any, axes: object = ()) -> Any:
     if not indices:
         return x[key]
     view, wrapped = _picking(status, x, indices, key, axes)
@@ -135,7 +143,7 @@ def _take(status: Status, x: Any, *indices: Any, key: Any, axes: Any = ()) -> An
 
 
 def _write(
-    adds: bool, status: Status, x: Any, new: Any, *indices: Any, key: Any, axes: Any = ()
+    adds: bool, status: Status, x: Any, new: Any, *indices: object, key: Any, axes: Any = ()
 ) -> Any:
     if not indices:
         return x.at[key].add(new) if adds else x.at[key].set(new)
@@ -149,7 +157,11 @@ def _write(
     return x.at[key].set(view) if key else view
 
 
-def _in_double(function: Callable[..., Any]) -> Rule:
+def _matmul(a: jax.Array, b: jax.Array, absorbing: tuple[int, ...] = ()) -> jax.Array:
+    return formulas.absorbed(jnp.matmul, a, b, absorbing)
+
+
+def _in_double(function: Callable[..., Any]) -> Translation:
     """NumPy factorises in double precision, and raises where XLA gives inf or NaN."""
 
     def widened(*operands: Any, **params: Any) -> Any:
@@ -159,9 +171,9 @@ def _in_double(function: Callable[..., Any]) -> Rule:
     return _while_finite(widened)
 
 
-def _raising(rule: Rule) -> Rule:
-    def checked(status: Status, *operands: Any) -> Any:
-        out = rule(status, *operands)
+def _raising(rule: Translation) -> Translation:
+    def checked(status: Status, *operands: Any, **params: object) -> Any:
+        out = rule(status, *operands, **params)
         given = jnp.stack([jnp.isfinite(x).all() for x in operands])
         status.require(jnp.isfinite(out).all() | ~given.all())
         return out
@@ -169,7 +181,7 @@ def _raising(rule: Rule) -> Rule:
     return checked
 
 
-_EVERY_KIND: dict[str, Rule] = {
+_EVERY_KIND: dict[str, Translation] = {
     **_named(_plain, "equal not_equal where isnan add"),
     **_named(_plain, "logical_and logical_or logical_xor logical_not isinf isfinite copy"),
     "astype": _cast,
@@ -183,35 +195,40 @@ _EVERY_KIND: dict[str, Rule] = {
     "take": _take,
     "put": functools.partial(_write, False),
 }
-_NUMBERS: dict[str, Rule] = {
+_NUMBERS: dict[str, Translation] = {
     "add_at": functools.partial(_write, True),
-    "sum": _plain(lambda x, axes: x.sum(axes, x.dtype)),
+    "sum": _plain(lambda x, axes, pairwise=False: x.sum(axes, x.dtype)),
     "cumsum": _plain(lambda x, axis: x.cumsum(axis, x.dtype)),
 }
-_ORDERED: dict[str, Rule] = {
+_ORDERED: dict[str, Translation] = {
     **_named(_plain, "multiply less less_equal greater greater_equal maximum minimum absolute"),
     "max": _extreme(jnp.max),
     "min": _extreme(jnp.min),
     "argmax": _position(jnp.argmax),
     "argmin": _position(jnp.argmin),
     "argsort": _position(jnp.argsort),
+    "searchsorted": _search,
 }
 _BITS = _named(_plain, "bitwise_and bitwise_or bitwise_xor invert")
-_PRODUCTS: dict[str, Callable[..., Any]] = {"square": lambda x: x * x, "matmul": jnp.matmul}
+_PRODUCTS: dict[str, Callable[..., Any]] = {"square": lambda x: x * x, "matmul": _matmul}
 _SCALES: dict[str, Callable[..., Any]] = {
     "scale": formulas.scale,
     "scale_either": formulas.scale_either,
     "divide_or_zero": lambda x, y: x / jnp.where(y == 0, np.inf, y),
 }
-_INEXACT: dict[str, Rule] = {
+_INEXACT: dict[str, Translation] = {
     "inv": _raising(_in_double(jnp.linalg.inv)),
     "inverse_or_nan": _raising(_in_double(jnp.linalg.inv)),
     "solve": _raising(_in_double(jnp.linalg.solve)),
     "cholesky": _raising(_in_double(lambda a: jnp.linalg.cholesky(a, symmetrize_input=False))),
+    "eigvalsh": _raising(_in_double(lambda a, lower: matrices.eigh(a, lower)[0])),
+    "svdvals": _raising(_in_double(jnp.linalg.svdvals)),
     "det": _in_double(formulas.det),
     "slogdet": _in_double(jnp.linalg.slogdet),
     "solve_triangular": _while_finite(formulas.solve_triangular),
-    "euclidean_norm": _while_finite(lambda x, axes: jnp.sqrt((x * x.conj()).real.sum(axes))),
+    "euclidean_norm": _while_finite(
+        lambda x, axes, pairwise=False: jnp.sqrt((x * x.conj()).real.sum(axes))
+    ),
     "prod": _product,
     "cumprod": _running_product,
 }
@@ -225,22 +242,22 @@ _REAL = {
 _INTEGERS = {
     **_REAL,
     **_BITS,
-    **_named(_plain, "sign left_shift right_shift"),
+    **_named(_plain, "sign left_shift right_shift bitwise_count floor ceil trunc"),
     "floor_divide": _by_nonzero(jnp.floor_divide),
     "remainder": _by_nonzero(jnp.remainder),
     "power": _whole_power,
     "prod": _plain(lambda x, axes: x.prod(axes, x.dtype)),
     "cumprod": _plain(lambda x, axis: x.cumprod(axis, x.dtype)),
 }
-BY_KIND: dict[str, dict[str, Rule]] = {
+BY_KIND: dict[str, dict[str, Translation]] = {
     "b": {
         **_EVERY_KIND,
         **_ORDERED,
         **_BITS,
-        "any": _plain(lambda x, axes: x.any(axes)),
+        **dict.fromkeys(("any", "sum"), _plain(lambda x, axes, pairwise=False: x.any(axes))),
         "all": _plain(lambda x, axes: x.all(axes)),
     },
-    "i": _INTEGERS,
+    "i": _INTEGERS | {"row_order": _plain(matrices.row_order)},
     "u": _INTEGERS,
     "f": {
         **_REAL,
@@ -267,11 +284,19 @@ BY_KIND: dict[str, dict[str, Rule]] = {
         "sign": _plain(lambda x: jnp.where(x == 0, 0, jnp.sign(x))),
         "squared_magnitude": _plain(lambda x: x * x),
         "complex": _plain(jax.lax.complex),
+        "heaviside": _plain(lambda x, y: jnp.select([x == 0, x < 0, x > 0], [y, 0, 1], x)),
+        "fraction": _plain(lambda x: jnp.copysign(jnp.where(jnp.isinf(x), 0, x - jnp.trunc(x)), x)),
+        "tie_means": _plain(formulas.tie_means),
         "share_ties": _plain(lambda ordered: ordered),
         "apex": _plain(lambda x, axes: jnp.zeros_like(x.sum(axes))),
         "rfft": _while_finite(jnp.fft.rfft),
         "erf": _plain(lambda x: jax.lax.erf(x.astype(float))),
-        "expit": _plain(jax.lax.logistic),
+        **dict.fromkeys(("expit", "logistic"), _plain(jax.lax.logistic)),
+        "tanh_slope": _plain(lambda x, tanh: formulas.tanh_slope(jnp.broadcast_arrays(x, tanh)[0])),
+        "arcsin_slope": _plain(lambda x: 1 / jnp.sqrt((1 - x) * (1 + x))),
+        "arctan_slope": _plain(lambda x: 1 / (1 + x * x)),
+        "arctanh_slope": _plain(lambda x: 1 / (1 - x) / (1 + x)),
+        "hypot_slope": _plain(formulas.hypot_slope),
     },
     "c": {
         **_EVERY_KIND,
@@ -298,21 +323,21 @@ def entry_of(node: Node) -> tuple[str, str] | None:
     """The dtype kind and the name under which ``BY_KIND`` has the node's rule."""
     if not node.operands or not all(map(_is_portable, (*node.operands, *node.results))):
         return None
-    name, first = node.op.name, node.operands[node.op.name == "where"]
-    is_indexed = name in ("take", "put", "add_at", "where")
+    name, first = node.op.name, node.operands[node.op is select]
+    is_indexed = node.op.first_index or node.op is select
     if not is_indexed and any(x.dtype != first.dtype for x in node.operands):
         return None
     return (first.dtype.kind, name) if name in BY_KIND[first.dtype.kind] else None
 
 
-def rule_for(node: Node) -> Rule | None:
+def rule_for(node: Node) -> Translation | None:
     if (entry := entry_of(node)) is None:
         return None
     kind, name = entry
     exponent = node.operands[-1]
-    if name == "power" and type(exponent) is not Var and not exponent.shape and exponent == 2:
+    if node.op is power and type(exponent) is not Var and not exponent.shape and exponent == 2:
         return _plain(lambda x, two: x * x)  # as NumPy does, so that x**2 - x*x is zero
-    is_sum = kind in "fc" and name in ("add", "subtract")
-    if is_sum and any(type(x) is not Var and not np.any(x) for x in node.operands):
-        return _plain(lambda x, y: formulas.add_zero(x, y if name == "add" else -y))
+    is_sum = kind in "fc" and node.op in (add, subtract)
+    if is_sum and any(type(x) is not Var and not np.asarray(x).any() for x in node.operands):
+        return _plain(lambda x, y: formulas.add_zero(x, y if node.op is add else -y))
     return BY_KIND[kind][name]

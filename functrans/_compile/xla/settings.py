@@ -58,6 +58,6 @@ def _options() -> dict[str, Any]:
     return options
 
 
-def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(function: Callable[..., object]) -> Callable[..., Any]:
     """It must be called inside ``scope``."""
     return jax.jit(function, compiler_options=_options())

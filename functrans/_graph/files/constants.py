@@ -8,7 +8,7 @@ import numpy as np
 from functrans._array.layout import Layout
 from functrans._core.dispatch import Tensor
 from functrans._core.snapshot import without_repeats
-from functrans._core.spec import Value
+from functrans._core.spec import NDArray, Value
 from functrans._graph.files.container import ALIGNMENT
 from functrans._graph.files.fields import (
     Json,
@@ -21,7 +21,7 @@ from functrans._graph.files.fields import (
     unsavable,
     write_spec,
 )
-from functrans._graph.files.signatures import is_permutation
+from functrans._ops.conditions import is_permutation
 from functrans._ops.shapes import inverse_permutation
 
 
@@ -55,7 +55,7 @@ class ConstantWriter:
         return b"".join(self._pieces)
 
 
-def read_constants(table: Json, data: bytes) -> list[Value]:
+def read_constants(table: Json, data: bytes) -> list[NDArray]:
     """Read-only views of the data, in which the constants follow one another."""
     constants, offset = [], 0
     for entry in exactly(list, table):

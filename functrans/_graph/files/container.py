@@ -1,16 +1,14 @@
-"""The bytes of a file: a header, a JSON description, and raw data. A file is whole or absent."""
+"""The bytes of a file: a header, a JSON description, and raw data."""
 
-import contextlib
 import hashlib
 import os
-import secrets
 import stat
 import struct
-from collections.abc import Iterable
 
 from functrans._core.errors import GraphFileError
+from functrans._graph.files.storing import store
 
-VERSION = 1
+VERSION = 2
 MAGIC = b"\x89FTGRAPH\r\n\x1a\n"  # as in PNG, a transfer in text mode changes it
 ALIGNMENT = 16  # of the data, and of each constant in it
 
@@ -30,33 +28,7 @@ def _checksum(*parts: bytes) -> bytes:
 def write(path: str, description: bytes, data: bytes) -> None:
     description += b" " * (-len(description) % ALIGNMENT)
     fields = _FIELDS.pack(MAGIC, VERSION, len(description), len(data))
-    _replace(path, (fields, _checksum(fields, description, data), description, data))
-
-
-def _replace(path: str, parts: Iterable[bytes]) -> None:
-    target = os.path.realpath(path)  # a link stays a link
-    if (exists := os.path.exists(target)) and not os.path.isfile(target):
-        raise GraphFileError(f"{path} is not a regular file.", "Save to another path.")
-    folder = os.path.dirname(target)
-    temporary = os.path.join(folder, f".functrans-{secrets.token_hex(8)}.tmp")
-    try:
-        with open(temporary, "xb") as file:
-            if exists:
-                os.chmod(temporary, stat.S_IMODE(os.stat(target).st_mode))
-            file.writelines(parts)
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(temporary, target)
-    except BaseException:
-        with contextlib.suppress(OSError):
-            os.unlink(temporary)
-        raise
-    with contextlib.suppress(OSError):  # not every system can sync a folder
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+    store(path, (fields, _checksum(fields, description, data), description, data))
 
 
 def refuse_if_newer(name: str, version: int) -> None:
@@ -67,8 +39,8 @@ def refuse_if_newer(name: str, version: int) -> None:
         )
 
 
-def read(path: str, max_bytes: int) -> tuple[bytes, bytes]:
-    """The description and the data. Nothing past the header is read until that has passed."""
+def read(path: str, max_bytes: int) -> tuple[int, bytes, bytes]:
+    """The version, the description and the data. Nothing is read past a header that fails."""
     foreign = GraphFileError(f"{path} is not a saved graph.", "Give a file that Graph.save wrote.")
     if not stat.S_ISREG(os.stat(path).st_mode):  # opening a pipe would wait for ever
         raise foreign
@@ -94,4 +66,4 @@ def read(path: str, max_bytes: int) -> tuple[bytes, bytes]:
         description, data = map(file.read, lengths)
     if not version or checksum != _checksum(fields, description, data):
         raise GraphFileError(f"{path} is corrupt: its checksum does not match.", COPY_AGAIN)
-    return description, data
+    return version, description, data

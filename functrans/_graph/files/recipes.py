@@ -12,19 +12,31 @@ import numpy as np
 from functrans._array.access import Access, position
 from functrans._array.kinds import ARRAY, IMAG, REAL, SCALAR, WEAK
 from functrans._array.layout import Layout
-from functrans._core.spec import Shape, Value, filled, spec_of
+from functrans._core.sizes import for_any_size, typical
+from functrans._core.spec import (
+    NDArray,
+    Shape,
+    Shaped,
+    Spec,
+    filled,
+    spec_of,
+)
 from functrans._graph.files import fields
 from functrans._graph.files.fields import Json, exactly, expect, item_of, named, record
-from functrans._graph.files.signatures import broadcasts, is_key, is_permutation
 from functrans._graph.files.trees import read_static, read_structure, write_static, write_structure
-from functrans._graph.program import Var
-from functrans._ops.memory import sliced_shape
+from functrans._ir.program import Atom, Var
+from functrans._ops.conditions import broadcasts, is_permutation
+from functrans._ops.memory import is_key, sliced_shape
 from functrans._transforms.outcome import Constant, Fresh, Outcome, PickedView, View
 
 KINDS = {"array": ARRAY, "scalar": SCALAR, "number": WEAK}
 _PARTS = {"whole": ARRAY, "real": REAL, "imag": IMAG}
 
 _MAX_LISTED = 2**22  # elements of a view whose addresses must be checked one by one
+
+
+def stand_in_for(x: Shaped) -> NDArray:
+    return filled(tuple(map(typical, x.shape)), x.dtype)
 
 
 def write_outcome(outcome: Outcome) -> Json:
@@ -58,7 +70,7 @@ def _write_fresh(leaf: Fresh) -> Json:
 
 def _write_layout(layout: Layout) -> Json:
     return {
-        "offset": int(layout.offset),
+        "offset": fields.write_integer(layout.offset),
         "shape": fields.write_integers(layout.shape),
         "strides": fields.write_integers(layout.strides),
         "writeable": bool(layout.writeable),
@@ -86,10 +98,11 @@ def _read_layout(found: Json) -> Layout:
     offset, shape = fields.integer(offset), fields.read_shape(shape)
     strides = fields.integers(strides)
     expect(len(shape) == len(strides), "a layout has more or fewer strides than axes")
-    expect(max(map(abs, (offset, *strides))) <= fields.MAX_ELEMENTS, "a layout is too large")
+    expect(all(abs(x) <= fields.MAX_ELEMENTS for x in (offset, *strides)), "a layout is too large")
     return Layout(offset, shape, strides, exactly(bool, writeable))
 
 
+@for_any_size
 def _long(shape: Shape) -> list[int]:
     return [n for n in shape if n != 1]
 
@@ -107,9 +120,9 @@ def _read_steps(found: Json, base: Layout, region: Layout) -> Access:
 
 
 def _expect_within(base: Layout, region: Layout) -> None:
-    outer, inner = base.span, region.span
-    inside = base.is_nested() and outer.start <= inner.start and inner.stop <= outer.stop
-    if inside and outer.stop - outer.start > base.size:  # the base has gaps
+    (low, high), (first, end) = base.bounds, region.bounds
+    inside = base.is_nested() and low <= first and end <= high
+    if inside and high - low > base.size:  # the base has gaps
         expect(region.size <= _MAX_LISTED, "a view of an array with gaps is too large to check")
         addresses = region.addresses()
         axes = list(zip(position(base, addresses), base.shape, base.strides, strict=True))
@@ -123,23 +136,20 @@ class RecipeReader:
     """``arguments`` are the traced leaves by position, and ``strides`` what a call requires."""
 
     def __init__(
-        self, arguments: Mapping[int, Var], strides: Sequence[Any] | None, outputs: Sequence[Value]
+        self, arguments: Mapping[int, Var], strides: Sequence[Any] | None, outputs: Sequence[Atom]
     ) -> None:
         self._arguments, self._strides, self._outputs = arguments, strides, outputs
         self._made: dict[int, Fresh] = {}
 
     def outcome(self, found: Json) -> Outcome:
         structure, leaves, writes = record(found, "structure", "leaves", "writes")
-        outcome = object.__new__(Outcome)
-        outcome.leaves = list(map(self._leaf, exactly(list, leaves)))
-        outcome.structure = read_structure(structure, list(map(self._stand_in, outcome.leaves)))
-        outcome.writes = dict(map(self._write, exactly(list, writes)))
-        outcome.is_plain = False  # it only allows a short cut
-        return outcome
+        parts = list(map(self._leaf, exactly(list, leaves)))
+        tree = read_structure(structure, list(map(self._stand_in, parts)))
+        return Outcome.of(tree, parts, dict(map(self._write, exactly(list, writes))))
 
     def _argument(self, found: Json) -> Var:
         expect(exactly(int, found) in self._arguments, "a view or a write is of no traced argument")
-        return self._arguments[found]
+        return self._arguments[exactly(int, found)]
 
     def _write(self, found: Json) -> tuple[int, int]:
         argument, output = record(found, "argument", "output")
@@ -152,8 +162,8 @@ class RecipeReader:
             return leaf.leaf
         view = leaf.view if type(leaf) is PickedView else leaf
         if type(view) is View:
-            return filled(view.region.shape, np.dtype(float))
-        return filled(self._outputs[leaf.index].shape, self._outputs[leaf.index].dtype)
+            return stand_in_for(Spec(view.region.shape, float))
+        return stand_in_for(self._outputs[leaf.index])
 
     def _leaf(self, found: Json) -> Any:
         tag, body = fields.tagged(found)

@@ -14,18 +14,21 @@ import optree
 
 from functrans._core import pytree
 from functrans._core.errors import GraphFileError
+from functrans._core.sizes import Size
 from functrans._core.spec import SUPPORTED_DTYPES
 from functrans._graph.files.fields import (
     Json,
     Malformed,
     exactly,
     expect,
+    integer,
     name_in,
     named,
     read_dtype,
     record,
     tagged,
     unsavable,
+    write_integer,
 )
 
 _SEQUENCES: dict[str, type] = {"tuple": tuple, "list": list}
@@ -65,10 +68,12 @@ def _read_class(found: Json, fits: Callable[[Any], object], wanted: str) -> Any:
 
 def write_static(value: Any) -> Json:
     cls = type(value)
-    if value is None or cls in (bool, str):
+    if value is None or type(value) is bool or type(value) is str:
         return value
     if cls is int:
         return {"int": hex(value)}
+    if cls is Size:
+        return write_integer(value)
     if cls is float:
         return {"float": value.hex()}
     if cls is complex:
@@ -101,6 +106,8 @@ def read_static(found: Json) -> Any:
     match tagged(found):
         case "int", str(digits):
             return int(digits, 16)
+        case "size", _:
+            return integer(found)
         case "float", str(digits):
             return float.fromhex(digits)
         case "complex", [str(real), str(imag)]:
@@ -139,6 +146,7 @@ def write_structure(structure: pytree.TreeDef) -> Json:
             keys = list(map(write_static, static))
             return {name_in(_MAPPINGS, cls): {"keys": keys, "children": children}}
         if pytree.unflattener(cls) is not None:
+            static = tuple(static) if type(static) is pytree.Attributes else static
             body = {"class": _write_class(cls), "static": write_static(static)}
             return {"object": body | {"children": children}}
         if optree.is_namedtuple_class(cls):
@@ -149,7 +157,7 @@ def write_structure(structure: pytree.TreeDef) -> Json:
     return structure.walk(["leaf"] * structure.num_leaves, container)
 
 
-def read_structure(found: Json, leaves: Sequence[Any]) -> pytree.TreeDef:
+def read_structure(found: Json, leaves: Sequence[object]) -> pytree.TreeDef:
     """The leaves are stand-ins, for the sake of classes that look at what they are built from."""
     structure = pytree.flatten(_build(found, iter(leaves)))[1]
     same = structure.num_leaves == len(leaves) and write_structure(structure) == found

@@ -1,6 +1,13 @@
 """The primitives that only a transform emits, each against a closed form."""
 
+import numpy as np
+
 from op_table import Sample, complexes, floats, given, integers, matrices
+
+
+def draw(mean, covariance):
+    """``plain_numpy`` needs a function's source, which a sample's code lacks."""
+    return np.random.default_rng(0).multivariate_normal(mean, covariance, 2)
 
 
 def samples():
@@ -26,6 +33,35 @@ def samples():
         "ft.jvp(np.sqrt, (x,), (y,))[1]",
         *(given([0.0, 0.0, -1.0, 4.0]), given([0.0, 1.0, 0.0, 2.0])),
         reference="np.array([0, np.inf, 0, 0.5])",
+        smooth=False,
+    )
+    for name, slope in {
+        "tanh": "np.cosh(x) ** -2",
+        "arcsin": "(1 - x * x) ** -0.5",
+        "arctan": "1 / (1 + x * x)",
+        "arctanh": "1 / (1 - x * x)",
+        "arcsinh": "(1 + x * x) ** -0.5",
+    }.items():
+        code = f"ft.jvp(np.{name}, (x,), (y,))[1]"
+        yield Sample(code, floats(3, within=(-0.8, 0.8)), floats(3), reference=f"{slope} * y")
+    yield Sample(
+        "ft.grad(lambda a: np.logaddexp(a, y).sum())(x)",
+        *(x, x),
+        reference="1 / (1 + np.exp(y - x))",
+    )
+    # The variances stay apart, since NumPy's draws jump where two of them change places.
+    imported, covariance = f"from {__name__} import draw", "x @ x.T + np.diag([1, 4, 9])"
+    yield Sample(
+        f"{imported}; ft.plain_numpy(draw)(y, {covariance})",
+        *(floats(3, 3, within=(0.2, 0.6)), floats(3)),
+        reference=f"{imported}; draw(y, {covariance})",
+        grows=False,
+    )
+    yield Sample(
+        "from functrans.numpy._draw_slopes import without_slope; "
+        "without_slope(x, ft.stop_gradient(y), 'a draw')",
+        *(x, x),
+        reference="x + 0",
         smooth=False,
     )
     yield Sample(

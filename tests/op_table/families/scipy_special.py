@@ -27,6 +27,23 @@ SMOOTH = {
 # Those that are differentiable by the last operand alone.
 BY_LAST = "jv yv iv kv ive kve yn kn zeta polygamma"
 HOLOMORPHIC = "erf erfc erfcx erfi wofz dawsn ndtr log_ndtr expm1 log1p exp1 expi"
+# Slopes that are ops of their own, with a plain formula that is good at an ordinary point.
+SLOPES = {
+    "dawsn(t)": "1 - 2 * x * sc.dawsn(x)",
+    "log_ndtr(t)": "np.exp(-x * x / 2) / (2 * np.pi) ** 0.5 / sc.ndtr(x)",
+    "psi(t)": "sc.polygamma(1, x)",
+    "betaln(t, 0.01)": "sc.psi(x) - sc.psi(x + 0.01)",
+    "boxcox(np.e, t)": "(np.exp(x) - sc.exprel(x)) / x",
+    "pseudo_huber(1, t)": "x / np.hypot(1, x)",
+    "xlogy(2, t)": "2 / x",
+    "kl_div(t, 2)": "np.log(x / 2)",
+    **{f"{kind}v(1.5, t)": f"sc.{kind}vp(1.5, x)" for kind in "jyik"},
+    "ive(1.5, t)": "sc.ivp(1.5, x) * np.exp(-x) - sc.ive(1.5, x)",
+    "kve(1.5, t)": "sc.kvp(1.5, x) * np.exp(x) + sc.kve(1.5, x)",
+    "gammainc(2, t)": "x * np.exp(-x)",
+    "betainc(2, 2, t)": "6 * x * (1 - x)",
+    "stdtr(1, t)": "1 / (np.pi * (1 + x * x))",
+}
 
 
 def samples():
@@ -75,6 +92,10 @@ def ufuncs():
     }.items():
         code = f"ft.grad(lambda t: scipy.special.{name}(t).sum())(x)"
         yield Sample(code, floats(3, within=(0.3, 0.7)), reference=slope, grows=False)
+    for call, slope in SLOPES.items():
+        code = f"ft.grad(lambda t: scipy.special.{call}.sum())(x)"
+        reference = slope.replace("sc.", "oscipy.special.")
+        yield Sample(code, floats(3, within=(0.3, 0.7)), reference=reference, grows=False)
     for call, slope in {
         "gammainc(t, x)": "-np.exp(-x) * (np.log(x) + np.euler_gamma) - oscipy.special.exp1(x)",
         "betainc(t, 1, x)": "x * np.log(x)",
@@ -108,6 +129,10 @@ def reductions():
 
 
 def counting():
+    for call in "_riemann_zeta(x)", "_zeta(2.5, x)":  # which SciPy's own `zeta` chooses between
+        code = f"oscipy.special._ufuncs.{call}"
+        yield Sample(code, floats(3, within=(2, 4)), smooth=False, brief=True)
+    yield Sample("x * len(x.tobytes())", integers(2), decides=True, brief=True)
     yield Sample("scipy.special.multigammaln(x, 3)", floats(2, 3, within=(1.5, 4)))
     yield Sample("scipy.special.multigammaln(x, 2)", floats(2, within=(1, 4), dtype="f4"))
     yield Sample("scipy.special.multigammaln(x, 3)", given([2.0, 1.0]), raises=ValueError)

@@ -24,6 +24,21 @@ def each(methods, call):
 def samples():
     yield from univariate()
     yield from multivariate()
+    yield from variates()
+
+
+def variates():
+    for name, count in SHAPE_COUNTS.items():
+        code = f"scipy.stats.{name}.rvs({'2.5, ' * count}x, random_state=0)"
+        yield Sample(code, floats(3), brief=True)
+    for name, rest in DISCRETE.items():
+        code = f"scipy.stats.{name}.rvs({rest.replace('y', '0.4')}, x, random_state=0)"
+        yield Sample(code, integers(3), brief=True)
+    for name in "multivariate_normal", "multivariate_t":
+        code = f"scipy.stats.{name}.rvs(x, [1, 4, 9], size=2, random_state=0)"
+        yield Sample(code, floats(3), grows=False, brief=True)
+    code, alpha = "scipy.stats.dirichlet.rvs(x, random_state=0)", floats(3, within=(1, 2))
+    yield Sample(code, alpha, smooth=False, grows=False, decides=True, brief=True)
 
 
 def univariate():

@@ -53,7 +53,9 @@ def _windows():
     yield Sample(f"{strided}(x, (len(x) - 1, 2), x.strides * 2)", floats(4, layout="strided"))
     code = f"{strided}(x[1:], (2,), (-8,)), {strided}(x, (2, 2), writeable=False), {strided}(x)"
     yield Sample(code, floats(4), brief=True)
-    yield Sample(f"{strided}(x, (len(x),), (sum(x.strides),))[:] = y", floats(3, 3), floats(3))
+    yield Sample(
+        f"{strided}(x, (min(x.shape),), (sum(x.strides),))[:] = y", floats(3, 3), floats(3)
+    )
     yield Sample(f"{windows}(x, 2)[0] = 1", floats(3), raises=ValueError)
     yield Sample(f"{windows}(x, 4)", floats(3), raises=ValueError)
     yield Sample(f"{strided}(x, (2, 1), (8,))", floats(3), raises=ValueError)

@@ -12,9 +12,15 @@ ON_BOOLS = (
 def _every_method(name, recipe):
     f = f"np.{name}"
     code = f"{f}.at(y, [0, 2, 0], x[0]); {f}.outer(x[0], x[1])"
+    reference = None
+    if name in ("power", "arctan2"):  # NumPy's AVX-512 loops reduce these wrongly, so fold by hand
+        rest = f"{f}(x[:, 1], x[:, 2])"
+        pieces = f"np.stack([{f}(x[:, 0], x[:, 1]), x[:, 2], {rest}], 1)"
+        folds = f"{f}({f}(x[:, 0], x[:, 1]), x[:, 2]), np.stack([x[0], {f}(x[0], x[1])])"
+        reference = f"{code}, {folds}, {pieces}"
     if name != "ldexp":
         code += f", {f}.reduce(x, 1), {f}.accumulate(x), {f}.reduceat(x, [0, 2, 1], 1)"
-    return Sample(code, recipe(2, 3), recipe(3), brief=True)
+    return Sample(code, recipe(2, 3), recipe(3), reference=reference, brief=True)
 
 
 def _every_ufunc():

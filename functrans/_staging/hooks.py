@@ -1,0 +1,170 @@
+"""Every name that staged code asks for. This module is the constant that it holds.
+
+Staged code may run where nothing is staged, so each hook does what Python would with plain values.
+"""
+
+import sys
+import types
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from functrans._array.array import Array, length_of
+from functrans._array.kinds import WEAK
+from functrans._array.windows import Window, speculate
+from functrans._core.dispatch import Tensor, decide, open_body
+from functrans._core.spec import Value
+from functrans._routing.hooks import call
+from functrans._routing.recompiled import Dialect
+from functrans._staging import branches, expressions
+from functrans._staging.branches import Branch, run_either, traced_truth
+from functrans._staging.comprehensions import each as each
+from functrans._staging.comprehensions import gathered as gathered
+from functrans._staging.comprehensions import when as when
+from functrans._staging.forms import Maybe
+from functrans._staging.levels import BodyLevel
+from functrans._staging.lists import Growing
+from functrans._staging.loops import Loop
+from functrans._staging.rewrite import StagingRewriter
+from functrans._staging.sites import Frame, Site
+from functrans._staging.sources import called as called
+from functrans._staging.stager import EXPLAINING, Stager, current_stager
+from functrans._state.journal import current_journal
+from functrans._state.places import MISSING, Stored
+
+Facts = tuple[Any, ...]  # the fields of a `Site`
+Closure = types.FunctionType
+
+_PLAIN_TRUTHS = frozenset({bool, np.bool_})
+# The code and the line of each assignment that can take a `Maybe` from the one function it calls.
+_acceptors: weakref.WeakKeyDictionary[types.CodeType, set[int]] = weakref.WeakKeyDictionary()
+
+
+def _as_bool(truth: Value) -> Array:
+    return Array(truth, None, WEAK)
+
+
+# Statements
+
+
+def branch(frame: Closure, site: Facts, test: object) -> Branch | bool:
+    if type(test) in _PLAIN_TRUTHS and not EXPLAINING:
+        return bool(test)
+    return branches.branch(Frame(frame), Site(*site), test)
+
+
+def loop(frame: Closure, site: Facts, items: object = None) -> Loop:
+    return Loop(Frame(frame), Site(*site), items)
+
+
+def test_of(running: Loop, frame: Closure, site: Facts, test: object) -> Branch | bool:
+    return (
+        bool(test) if type(test) in _PLAIN_TRUTHS else running.test(Frame(frame), Site(*site), test)
+    )
+
+
+def caught(owner: Branch | Loop | bool) -> bool:
+    return not isinstance(owner, bool) and owner.caught()
+
+
+def raising() -> None:
+    if isinstance(body := open_body.get(), BodyLevel):
+        body.is_raising = True
+
+
+def list_made(items: list[Stored], site: Facts) -> list[Stored] | Growing:
+    stager = journal.stager if (journal := current_journal.get()) else None
+    return stager.list_made(items, site) if isinstance(stager, Stager) else items
+
+
+# Expressions
+
+
+def either(site: Facts, test: object, if_true: Closure, if_false: Closure) -> Stored:
+    if type(test) in _PLAIN_TRUTHS and not EXPLAINING:
+        return if_true() if test else if_false()
+    frame = Frame(if_true, if_false)
+    result = frame.add("its result", MISSING, is_read_unchanged=False)
+    opened = branches.branch(frame, Site(*site), test)
+    run_either(opened, lambda: result.set(if_true()), lambda: result.set(if_false()))
+    return result.get()
+
+
+def chained(site: Facts, is_test: bool, value: object, *others: Closure) -> Stored:
+    """``and`` or ``or``. Of one that ``is_test``, only the truth matters."""
+    stops_at = site[0] == "or"
+    pending = list(others)
+    while pending:
+        if type(value) not in _PLAIN_TRUTHS and (truth := traced_truth(value)) is not None:
+            break
+        if bool(value) is stops_at:
+            return stops_at if is_test else value
+        value = pending.pop(0)()
+    else:
+        return value
+
+    def rest() -> object:
+        found = chained(site, is_test, pending[0](), *pending[1:])
+        return measured(bool, found) if is_test else found
+
+    arms: list[Any] = [rest, lambda: stops_at if is_test else value]
+    return either(site, _as_bool(truth), *arms[:: -1 if stops_at else 1])
+
+
+def negated(x: object) -> bool | Array:
+    if type(x) in _PLAIN_TRUTHS or (truth := traced_truth(x)) is None or current_stager() is None:
+        return not x
+    return _as_bool(~truth)
+
+
+def measured(function: Callable[[Any], object], x: Any) -> object:
+    """A call of ``len`` or ``bool``, which Python would not let give a traced value."""
+    if function is len:
+        return x.shape[0] if type(x) is Window else x.length if type(x) is Growing else length_of(x)
+    if function is bool and current_stager() and (truth := traced_truth(x)) is not None:
+        return _as_bool(truth)
+    return call(function, x)()
+
+
+# Variables that may be None or unbound
+
+
+def definite(x: Stored, name: str) -> Stored:
+    if type(x) is not Maybe:
+        return x
+    if isinstance(x.is_present, Tensor) and not x.is_present.can_be_decided() and open_body.get():
+        speculate(x.is_present, f"{name} is used where it is None or unbound")
+    elif not decide(x.is_present, f"whether {name} has a value"):
+        if x.absent is MISSING:
+            raise UnboundLocalError(
+                f"cannot access local variable {name!r} where it is not associated with a value"
+            )
+        return None
+    return x.item
+
+
+def bound(x: Stored, name: str) -> Stored:
+    return definite(x, name) if type(x) is Maybe and x.absent is MISSING else x
+
+
+def is_none(x: Stored, name: str) -> bool | Array:
+    x = bound(x, name)
+    return negated(_as_bool(x.is_present)) if type(x) is Maybe else x is None
+
+
+def accepting() -> None:
+    """It is always None, and comes before the call."""
+    frame = sys._getframe(1)
+    _acceptors.setdefault(frame.f_code, set()).add(frame.f_lineno)
+
+
+def returned(x: Stored) -> Stored:
+    if type(x) is not Maybe:
+        return x
+    caller = sys._getframe(2)
+    return x if caller.f_lineno in _acceptors.get(caller.f_code, ()) else definite(x, "its result")
+
+
+Stager.dialect = Dialect(StagingRewriter, {expressions.HOOKS: sys.modules[__name__]})

@@ -1,0 +1,236 @@
+"""A list that a staged loop appends to. It is rows of arrays from its birth, and passes for a list.
+
+A real list cannot be swapped for one, since anything may refer to it. So a trace that finds such an
+append begins again, knowing that the list made at that place in the source is to be a ``Growing``.
+"""
+
+import functools
+import operator
+import sys
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from functrans._array.array import Array
+from functrans._array.boxes import Span, as_value
+from functrans._array.callers import ufunc_protocol
+from functrans._array.constants import run_on_foreign
+from functrans._array.foreign import Role
+from functrans._array.kinds import ARRAY, WEAK
+from functrans._array.operands import ArrayLike, as_array
+from functrans._array.windows import Window, integer_of
+from functrans._core import pytree
+from functrans._core.dispatch import Level, decide, open_body
+from functrans._core.errors import NotStaged, not_staged
+from functrans._core.spec import NDArray
+from functrans._ops.control import check
+from functrans._staging.forms import Compound, Form, Mismatch, Number, built, join
+from functrans._staging.rows import Plan, Rows, form_of_item
+from functrans._state.journal import assign, current_journal
+from functrans._state.places import Item, Stored
+
+
+class Replanned(NotStaged):
+    """The plan of some list has changed, so the trace must begin again."""
+
+
+class Growing(ArrayLike):
+    _role: ClassVar[Role] = Role.WINDOW
+    _imitated: ClassVar[type] = list
+    __hash__ = None  # type: ignore[assignment]
+
+    def __init__(
+        self, items: Iterable[object], plans: dict[Hashable, Plan], origin: Hashable
+    ) -> None:
+        self._rows, self._plans, self._origin = (
+            Rows(plans[origin], origin, Level.newest),
+            plans,
+            origin,
+        )
+        self._real: list[Stored] | None = None  # what it is, once it has been changed otherwise
+        self._home = open_body.get()
+        self.extend(items)
+
+    @property
+    def rows(self) -> Rows | None:
+        self._rows.witness.prepare_for_use()
+        return self._rows if self._real is None else None
+
+    def append(self, item: object) -> None:
+        if (rows := self.rows) is not None:
+            form, body = form_of_item(item), open_body.get()
+            try:
+                pattern: Form = join(rows.plan.pattern, form)
+            except Mismatch:
+                pattern = None
+            if pattern == rows.plan.pattern:
+                return rows.append(form, getattr(body, "site", None) or self._origin)
+            if body is not self._home:
+                if pattern is None:
+                    raise not_staged("it appends items of different types to one list")
+                self._plans[self._origin] = rows.plan._replace(pattern=pattern)
+                raise Replanned("")
+        return self._changed().append(item)
+
+    def extend(self, items: Iterable[object]) -> None:
+        for item in list(items):
+            self.append(item)
+
+    def _listed(self) -> list[Stored]:
+        if (rows := self.rows) is None:
+            return self._real or []
+        return list(map(rows.item, range(len(self))))
+
+    def _changed(self) -> list[Stored]:
+        if self._real is None:
+            assign(Item(vars(self), "_real"), self._listed())
+        assert self._real is not None
+        if (journal := current_journal.get()) is not None:
+            journal.note_contents(self._real)
+        return self._real
+
+    def stacked(self) -> Window | Array | None:
+        """What ``np.array`` makes of it, if its length can be left open."""
+        if (rows := self.rows) is None or not isinstance(rows.plan.pattern, Number):
+            return None
+        [column] = rows.columns
+        if isinstance(rows.count, int):
+            return column[: rows.count].copy() if rows.count else None
+        return Window.of(column.copy(), [rows.span, *map(Span.whole, column.shape[1:])])
+
+    def _as_operand(self) -> Array:
+        found = self.stacked()
+        return (
+            found._as_operand()
+            if isinstance(found, Window)
+            else as_array(self._listed() if found is None else found)
+        )
+
+    @property
+    def base(self) -> Array:  # type: ignore[override]
+        return (
+            self._as_operand()
+            if self.rows is None or not self._rows.columns
+            else self._rows.columns[0]
+        )
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("functrans.")
+        return Growing if is_ours else list
+
+    @property
+    def length(self) -> int | Array:
+        return len(self._listed()) if (rows := self.rows) is None else rows.length
+
+    def __len__(self) -> int:
+        if (rows := self.rows) is None:
+            return len(self._listed())
+        return int(decide(as_value(rows.count), "the length of a list"))
+
+    def __iter__(self) -> Iterator[Stored]:
+        position = 0
+        while position < len(self):  # which may change, as for a list
+            yield self[position]
+            position += 1
+
+    def __getitem__(self, key: Any) -> Stored:
+        if (rows := self.rows) is None or type(key) is slice:
+            return self._listed()[key]
+        error = functools.partial(IndexError, "list index out of range")
+        index = rows.span.wrapped(integer_of(key))
+        check(rows.span.holds(index), error=error)
+        return rows.item(index)
+
+    def __iadd__(self, items: Iterable[object]) -> "Growing":
+        self.extend(items)
+        return self
+
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> NDArray:
+        return np.asarray(self._as_operand(), dtype)  # type: ignore[call-overload, no-any-return]
+
+    @ufunc_protocol
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object) -> Any:
+        return run_on_foreign(
+            ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs
+        )
+
+    def __array_function__(
+        self, function: object, types: object, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> Any:
+        return run_on_foreign(function, args, kwargs)
+
+
+def _as_a_list(name: str, changes: bool) -> Callable[..., object]:
+    def method(self: Growing, *args: object, **kwargs: object) -> object:
+        given = (x._listed() if type(x) is Growing else x for x in args)
+        return getattr(self._changed() if changes else self._listed(), name)(*given, **kwargs)
+
+    return method
+
+
+for _name in ("insert", "pop", "remove", "clear", "sort", "reverse", "__setitem__", "__delitem__"):
+    setattr(Growing, _name, _as_a_list(_name, changes=True))
+for _name in ("index", "count", "copy"):
+    setattr(Growing, _name, _as_a_list(_name, changes=False))
+for _name in ("add", "mul", "rmul", "contains", "eq", "ne", "lt", "le", "gt", "ge", "repr"):
+    setattr(Growing, f"__{_name}__", _as_a_list(f"__{_name}__", changes=False))
+Growing.__radd__ = lambda self, other: operator.add(other, self._listed())  # type: ignore[attr-defined]
+pytree.register(Growing, lambda x: (x._listed(), None), lambda _, items: list(items))
+
+
+class Trimmed:
+    """A result of ``jit`` that is cut to size once the program has run, so that no size is decided.
+
+    With a ``pattern`` it is a list of such items, and otherwise an array.
+    """
+
+    def __init__(
+        self, padded: Sequence[object], counts: Sequence[object], pattern: Form = None
+    ) -> None:
+        self.padded, self.counts, self.pattern = padded, counts, pattern
+
+    def refilled(self, parts: Sequence[Any]) -> object:
+        padded, counts = parts
+        if not all(isinstance(x, np.ndarray | np.integer | int) for x in (*padded, *counts)):
+            return Trimmed(padded, counts, self.pattern)
+        cut = [x[tuple(slice(int(count)) for count in counts)].copy() for x in padded]
+        if self.pattern is None:
+            return cut[0]
+        rows = zip(*cut, strict=True) if cut else [()] * int(counts[0])
+        return [plainly(self.pattern, iter(row)) for row in rows]
+
+
+def with_open_sizes(result: Stored) -> object:
+    """A function's result, with ``Trimmed`` for what lies in it or in its tuples and dicts."""
+    if type(result) is Window:
+        return Trimmed([result.padded()], result.shape)
+    if type(result) is Growing and (rows := result.rows) is not None:
+        return Trimmed([x.copy() for x in rows.columns], [rows.length], rows.plan.pattern)
+    if type(result) in (tuple, dict):
+        items = list(result.values() if type(result) is dict else result)
+        if any(map(operator.is_not, found := list(map(with_open_sizes, items)), items)):
+            return tuple(found) if type(result) is tuple else dict(zip(result, found, strict=True))
+    return result
+
+
+def plainly(pattern: Form, row: Iterator[Any]) -> object:
+    """``built``, from the items of arrays."""
+    if isinstance(pattern, Number):
+        item = next(row)
+        return (
+            item.item()
+            if pattern.kind is WEAK
+            else np.asarray(item)
+            if pattern.kind is ARRAY and type(item) is not Array
+            else item
+        )
+    if isinstance(pattern, Compound):
+        return tuple.__new__(pattern.cls, [plainly(part, row) for part in pattern.parts])
+    return built(pattern, row, [])
+
+
+pytree.register(
+    Trimmed, lambda x: ((x.padded, x.counts), Trimmed((), (), x.pattern)), Trimmed.refilled
+)
