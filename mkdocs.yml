@@ -19,12 +19,17 @@ plugins:
             merge_init_into_class: true
 nav:
   - index.md
+  - guide.md
   - Using it:
       - transforms.md
+      - control-flow.md
+      - special-points.md
       - views-and-writes.md
       - unedited-code.md
+      - scipy.md
+      - state.md
+      - data.md
       - structure.md
-      - control-flow.md
       - coming-from.md
   - Graphs and compilers:
       - graphs.md

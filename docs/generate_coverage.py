@@ -1,5 +1,6 @@
 """Writes coverage.md from the registry of implementations. Run it with ``make coverage``."""
 
+import importlib
 import textwrap
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import numpy as np
 import functrans as ft
 import functrans.scipy
 from functrans._array.registry import IMPLEMENTATIONS
+from functrans._core.support import TOOLBOXES
+from functrans._routing.table import COVERED
 from functrans.numpy import _draws
 
 PAGE = Path(__file__).with_name("coverage.md")
@@ -31,6 +34,8 @@ TAKE_NO_NUMBERS = {
     *("show_config", "show_runtime", "isdtype", "issubdtype", "promote_types", "typename"),
 }
 NO_MEMORY = {"base", "ctypes", "data", "resize", "setfield"}  # registered, to be refused
+TOOLBOX_MODULES = """integrate optimize optimize.elementwise interpolate sparse sparse.linalg signal
+ndimage spatial spatial.distance spatial.transform"""
 
 END = "<!-- Everything above this line is generated. -->\n"
 
@@ -59,6 +64,17 @@ def ndarray_members():
 def section(title, names, note=""):
     listed = textwrap.fill(", ".join(f"`{name}`" for name in sorted(names)), 100)
     return "\n\n".join(filter(None, [f"### {title} ({len(names)})", note, listed]))
+
+
+def toolboxes():
+    for load in TOOLBOXES.values():
+        load()
+    for name in TOOLBOX_MODULES.split():
+        module = importlib.import_module(f"scipy.{name}")
+        members = ((member, getattr(module, member)) for member in module.__all__)
+        yield section(
+            module.__name__, [name for name, x in members if callable(x) and x in COVERED]
+        )
 
 
 def page():
@@ -95,6 +111,7 @@ def page():
         section(
             "scipy.stats", scipy.stats.__all__, "Densities or masses, and distribution functions."
         ),
+        *toolboxes(),
     ]
     return "\n\n".join([*parts, END]) + PAGE.read_text(encoding="utf-8").partition(END)[2]
 

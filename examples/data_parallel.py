@@ -5,9 +5,9 @@ call jax.distributed.initialize before main in each: nothing else changes.
 """
 
 import jax
+import numpy as np
 
 import functrans as ft
-import functrans.numpy as np
 
 TRUTH = np.array([2.0, 0.4, 3.0])  # amplitude, damping, frequency
 START = np.array([1.5, 0.6, 2.8])

@@ -3,8 +3,9 @@
 import collections
 import math
 
+import numpy as np
+
 import functrans as ft
-import functrans.numpy as np
 from functrans import extend
 
 

@@ -1,16 +1,19 @@
-"""Fit a Lotka-Volterra model to pelt counts, from several starting guesses at once.
+"""Fit a predator-prey model to pelt counts, by maximum likelihood.
 
-The model is plain NumPy: RK4 in a Python loop, filling ``np.zeros``. The counts are the Hudson's
-Bay Company's for 1900 to 1920, in thousands, as tabulated by P. Howard (Modeling Basics, Texas
-A&M).
+The model is plain NumPy and SciPy: a Python loop of 7,300 daily steps, a branch on the state, and a
+likelihood from ``scipy.stats``. It is Lotka and Volterra's, except that lynx may starve at another
+rate than they breed. The counts are the Hudson's Bay Company's for 1900 to 1920, in thousands, as
+tabulated by P. Howard (Modeling Basics, Texas A&M).
 """
 
 import sys
-import time
 import timeit
 
+import numpy as np
+import scipy.optimize
+import scipy.stats
+
 import functrans as ft
-import functrans.numpy as np
 
 # fmt: off
 HARE = [30.0, 47.2, 70.2, 77.4, 36.3, 20.6, 18.1, 21.4, 22.0, 25.4, 27.1,
@@ -19,72 +22,73 @@ LYNX = [4.0, 6.1, 9.8, 35.2, 59.4, 41.7, 19.0, 13.0, 8.3, 9.1, 7.4,
         8.0, 12.3, 19.5, 45.7, 51.1, 29.7, 15.8, 9.7, 10.1, 8.6]
 # fmt: on
 PELTS = np.column_stack([HARE, LYNX])
-NAMES = ("a", "b", "c", "d", "hare in 1900", "lynx in 1900")
-GUESS = np.array([0.6, 0.03, 0.7, 0.02, 30.0, 4.0])
-STEPS_PER_YEAR = 4
-STARTS = 8
+GUESS = {
+    "hare births": 0.6,
+    "predation": 0.03,
+    "lynx breeding": 0.02,
+    "lynx starving": 0.02,
+    "hares needed": 35.0,
+    "hare in 1900": 30.0,
+    "lynx in 1900": 5.0,
+    "noise": 0.3,
+}
+DAYS = 365
 
 
 def slope(state, rates):
     hare, lynx = state
-    a, b, c, d = rates
-    return np.array([(a - b * lynx) * hare, (d * hare - c) * lynx])
+    births, predation, breeding, starving, needed = rates
+    surplus = hare - needed
+    growth = breeding * surplus if surplus > 0 else starving * surplus
+    return np.array([(births - predation * lynx) * hare, growth * lynx])
 
 
-def simulate(parameters, steps_per_year=STEPS_PER_YEAR):
-    rates, dt = parameters[:4], 1 / steps_per_year
-    path = np.zeros(((len(PELTS) - 1) * steps_per_year + 1, 2))
-    path[0] = parameters[4:]
-    for n in range(len(path) - 1):
-        k1 = slope(path[n], rates)
-        k2 = slope(path[n] + dt / 2 * k1, rates)
-        k3 = slope(path[n] + dt / 2 * k2, rates)
-        k4 = slope(path[n] + dt * k3, rates)
-        path[n + 1] = path[n] + dt / 6 * (k1 + 2 * k2 + 2 * k3 + k4)
+def simulate(parameters):
+    """Both populations on every day, by the midpoint rule."""
+    rates, dt = parameters[:5], 1 / DAYS
+    path = np.zeros(((len(PELTS) - 1) * DAYS + 1, 2))
+    path[0] = parameters[5:7]
+    for day in range(len(path) - 1):
+        midday = path[day] + dt / 2 * slope(path[day], rates)
+        path[day + 1] = path[day] + dt * slope(midday, rates)
     return path
 
 
-def residuals(log_parameters):
-    """Working in logarithms keeps the parameters positive and of one scale."""
-    yearly = simulate(np.exp(log_parameters))[::STEPS_PER_YEAR]
-    return np.log(yearly / PELTS).ravel()
-
-
 def loss(log_parameters):
-    return np.sum(residuals(log_parameters) ** 2)
-
-
-def minimise(losses, gradients, points, iterations=300):
-    """BFGS with a backtracking step, on every row of ``points`` in lockstep."""
-    identity = np.eye(points.shape[1])
-    inverse_hessians = np.tile(0.002 * identity, (len(points), 1, 1))
-    values, slopes, lengths = losses(points), gradients(points), np.ones(len(points))
-    for _ in range(iterations):
-        steps = -lengths[:, None] * np.matvec(inverse_hessians, slopes)
-        trial_values, trial_slopes = losses(points + steps), gradients(points + steps)
-        better = trial_values <= values + 1e-4 * np.vecdot(slopes, steps)
-        curvature = np.vecdot(steps, trial_slopes - slopes)
-        for i in np.flatnonzero(better & (curvature > 1e-14)):
-            mix = identity - np.outer(steps[i], trial_slopes[i] - slopes[i]) / curvature[i]
-            inverse_hessians[i] = mix @ inverse_hessians[i] @ mix.T
-            inverse_hessians[i] += np.outer(steps[i], steps[i]) / curvature[i]
-        points = np.where(better[:, None], points + steps, points)
-        values[better], slopes[better] = trial_values[better], trial_slopes[better]
-        lengths = np.where(better, 1.0, lengths / 2)
-    return points, values
+    """Minus the log-likelihood. Logarithms keep the parameters positive and of one scale."""
+    parameters = np.exp(log_parameters)
+    yearly, noise = simulate(parameters)[::DAYS], parameters[7]
+    return -np.sum(scipy.stats.lognorm.logpdf(PELTS, noise, scale=yearly))
 
 
 def standard_errors(log_parameters):
-    """From the Gauss-Newton covariance, with the noise estimated from the residuals."""
-    jacobian = ft.jacfwd(residuals)(log_parameters)
-    variance = loss(log_parameters) / (jacobian.shape[0] - jacobian.shape[1])
-    covariance = variance * np.linalg.inv(jacobian.T @ jacobian)
-    return np.exp(log_parameters) * np.sqrt(np.diag(covariance))
+    """From the Fisher information of log-normal noise."""
+    parameters = np.exp(log_parameters)
+    jacobian = ft.jit(ft.jacfwd(lambda p: np.log(simulate(np.exp(p))[::DAYS]).ravel()))
+    slopes = jacobian(log_parameters) / parameters[7]
+    information = slopes.T @ slopes
+    information[7, 7] = 2 * PELTS.size  # of the noise, which moves no prediction
+    return parameters * np.sqrt(np.diag(np.linalg.inv(information)))
 
 
-def finite_differences(points, step=1e-6):
-    shifts = step * np.eye(points.shape[1])
-    return np.array([[(loss(x + h) - loss(x - h)) / (2 * step) for h in shifts] for x in points])
+def finite_differences(point, step=1e-6):
+    shifts = step * np.eye(len(point))
+    return np.array([(loss(point + h) - loss(point - h)) / (2 * step) for h in shifts])
+
+
+def timed(f, *args):
+    began = timeit.default_timer()
+    return f(*args), timeit.default_timer() - began
+
+
+def compare_gradients(value_and_gradient, point):
+    estimate, slow = timed(finite_differences, point)
+    (_, gradient), first = timed(value_and_gradient, point)
+    fast = min(timed(value_and_gradient, point)[1] for _ in range(100))
+    mismatch = np.max(np.abs(estimate - gradient)) / np.max(np.abs(gradient))
+    print(f"The gradient in two ways, which agree to {mismatch:.0e}")
+    print(f"  finite differences         {1e3 * slow:8.2f} ms")
+    print(f"  jit(value_and_grad(loss))  {1e3 * fast:8.2f} ms, after {first:.1f} s to compile")
 
 
 def save_plot(parameters, filename):
@@ -92,7 +96,7 @@ def save_plot(parameters, filename):
 
     figure = Figure(figsize=(8, 4), layout="constrained")
     axes = figure.subplots()
-    path, years = simulate(parameters, 20), 1900 + np.arange(len(PELTS))
+    path, years = simulate(parameters), 1900 + np.arange(len(PELTS))
     for column, animal in enumerate(("hare", "lynx")):
         times = np.linspace(years[0], years[-1], len(path))
         (line,) = axes.plot(times, path[:, column], label=f"{animal}, fitted")
@@ -103,45 +107,25 @@ def save_plot(parameters, filename):
 
 
 def main(filename="lynx_hare.png"):
-    starts = np.log(GUESS) + 0.15 * np.random.default_rng(0).standard_normal((STARTS, len(GUESS)))
-    losses, gradients = ft.jit(ft.vmap(loss)), ft.jit(ft.vmap(ft.grad(loss)))
+    start = np.log(list(GUESS.values()))
+    value_and_gradient = ft.jit(ft.value_and_grad(loss))
+    compare_gradients(value_and_gradient, start)
+    report = str(value_and_gradient.explain(start)).splitlines()
+    print("\nCompiled as a real branch and a real loop")
+    print(*(line for line in report if line.endswith("staged")), sep="\n")
 
-    began = time.perf_counter()
-    gradients(starts)
-    compile_seconds = time.perf_counter() - began
-    points, values = minimise(losses, gradients, starts)
-    best = points[np.argmin(values)]
-
-    print(f"Least squares on the logarithms, from {STARTS} starts at once")
-    for name, value, error in zip(NAMES, np.exp(best), standard_errors(best), strict=True):
-        print(f"  {name:14} {value:#9.4g} +- {error:#.2g}")
-    agreeing = np.sum(values < values.min() + 1e-6)
-    print(f"  sum of squares {values.min():9.4f}, reached by {agreeing} of the starts")
-
-    lines = str(ft.make_fx(loss)(best)).splitlines()
-    print(f"\nThe graph of the loss has {len(lines)} lines")
-    print(*lines[:3], "    ...", *lines[-14:], sep="\n")
-
-    with ft.debug_mode() as report:
-        checked = ft.vmap(ft.grad(loss))(starts)
-    np.testing.assert_allclose(gradients(starts), checked, rtol=1e-9)
-    print(f"\nDebug mode: {report.checks:,} checks passed on vmap(grad(loss))")
-
-    began = time.perf_counter()
-    estimate = finite_differences(starts)
-    slow = time.perf_counter() - began
-    fast = min(timeit.repeat(lambda: gradients(starts), number=1, repeat=100))
-    mismatch = np.max(np.abs(estimate - checked)) / np.max(np.abs(checked))
-    print(f"\n{STARTS} gradients, which agree to {mismatch:.0e}")
-    print(f"  finite differences     {1e3 * slow:9.3f} ms")
-    print(
-        f"  jit(vmap(grad(loss)))  {1e3 * fast:9.3f} ms, {slow / fast:,.0f} times as fast,", end=" "
+    within_a_factor_of_three = scipy.optimize.Bounds(start - np.log(3), start + np.log(3))
+    fit = scipy.optimize.minimize(
+        value_and_gradient, start, jac=True, bounds=within_a_factor_of_three, tol=1e-11
     )
-    print(f"after {compile_seconds:.1f} s to compile")
+    best = np.exp(fit.x)
+    print(f"\nLog-likelihood {-fit.fun:.3f}, after {fit.nfev} gradients")
+    for name, value, error in zip(GUESS, best, standard_errors(fit.x), strict=True):
+        print(f"  {name:14} {value:#9.4g} +- {error:#.2g}")
 
-    save_plot(np.exp(best), filename)
+    save_plot(best, filename)
     print(f"\nSaved {filename}")
-    return np.exp(best), values.min()
+    return best
 
 
 if __name__ == "__main__":

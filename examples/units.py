@@ -1,9 +1,8 @@
 """Propagate physical units, and catch mistakes in them, with a wrapper made of public names."""
 
-import numpy
+import numpy as np
 
 import functrans as ft
-import functrans.numpy as np
 from functrans import extend
 
 
@@ -85,7 +84,7 @@ class Units(extend.Interpreter):
             return first * last**-1
         if op.name in POWERS:
             return first ** POWERS[op.name]
-        if op.name == "power" and isinstance(operands[1], numpy.generic):
+        if op.name == "power" and isinstance(operands[1], np.generic):
             return first ** operands[1].item()
         kinds = "fc" if any(x.dtype.kind in "fc" for x in operands) else "iu"  # not the indices
         units = [self.unit_of(x) for x in operands if x.dtype.kind in kinds and not is_zero(x)]
@@ -102,7 +101,7 @@ class Units(extend.Interpreter):
 
 def is_zero(x):
     """Zero has every unit, so that ``np.zeros`` can be filled with any."""
-    return isinstance(x, numpy.ndarray | numpy.generic) and not x.any()
+    return isinstance(x, np.ndarray | np.generic) and not x.any()
 
 
 def with_units(f, *units):
