@@ -5,8 +5,9 @@
     return out @ out     # and routed code reads that cell, through any view of `out`
 
 The ndarray keeps its identity, so every name for it stays valid. While the cell is in force the
-memory holds NaN, so code that is not routed cannot pass old values off as new. When the transform
-returns, the cell's value goes back into the memory.
+memory holds a marked NaN, the *poison*. Arithmetic passes the mark on, so a result that code which
+is not routed worked out from that memory is known, and refused. When the transform returns, the
+cell's value goes back into the memory.
 """
 
 import collections
@@ -26,14 +27,16 @@ from functrans._array.cell import Cell
 from functrans._array.foreign import Role, role_of
 from functrans._array.kinds import ARRAY, IMAG, REAL
 from functrans._array.layout import layout_of_ndarray
-from functrans._core.dispatch import Level, current_level
+from functrans._core.dispatch import Level, Tensor, current_level
 from functrans._core.errors import UntracedWriteError
-from functrans._core.snapshot import address, same_bits
+from functrans._core.snapshot import address, same_bits, without_repeats
 from functrans._core.spec import SUPPORTED_DTYPES, NDArray, Value
 
 Item = TypeVar("Item")
 
 _LONGEST_CHAIN = 32  # of bases. Cython's own buffers are each other's, in a circle
+_POISON_BITS = np.uint32(0x7FED_2000)  # a NaN whose mark survives a cast to any float
+_POISON = _POISON_BITS.view(np.float32)
 
 _stand_ins: ContextVar[Mapping[int, Array]] = ContextVar(
     "functrans data", default=MappingProxyType({})
@@ -143,7 +146,34 @@ def _first_write(overlay: weakref.ref[Overlay], on_write: Callable[[Overlay], No
 def _poison(owner: NDArray) -> NDArray:
     """Integers have no NaN. Their extreme at least fails as an index."""
     kind = owner.dtype.kind
-    return np.array(np.iinfo(owner.dtype).max if kind in "iu" else np.nan, owner.dtype)
+    if kind in "iu":
+        return np.array(np.iinfo(owner.dtype).max, owner.dtype)
+    return np.array(complex(_POISON, _POISON) if kind == "c" else _POISON, owner.dtype)
+
+
+def refuse_poison(value: object) -> None:
+    """Raise if a value was worked out from the memory under an overlay."""
+    while isinstance(value, Tensor):
+        value = value.value
+    if isinstance(value, float) and value == value:
+        return
+    if type(value) is not np.ndarray and not isinstance(value, float | complex | np.inexact):
+        return
+    numbers = without_repeats(np.asarray(value))
+    if numbers.dtype.kind not in "fc" or not (is_nan := np.isnan(numbers)).any():
+        return
+    with np.errstate(all="ignore"):
+        bits = numbers[is_nan].astype(np.complex64).view(np.uint32)
+    if (bits & 0x7FFF_FFFF == _POISON_BITS).any():
+        raise hidden_overlay("code that is not routed")
+
+
+def hidden_overlay(reader: str) -> UntracedWriteError:
+    return UntracedWriteError(
+        f"{reader} took a plain array out of an object, and could not see the traced values that "
+        "had been written to it.",
+        "Pass it the array itself, or make that array with functrans.numpy.",
+    )
 
 
 def overlay_under(array: Array) -> Overlay | None:
@@ -179,6 +209,16 @@ def with_stand_ins() -> Iterator[None]:
     finally:
         notice.remove()
         _stand_ins.reset(token)
+
+
+def with_items_overlaid(array: NDArray) -> NDArray:
+    """For NumPy to read: an array of objects, or a copy if any of them is an overlaid array."""
+    if not OVERLAYS or array.dtype != object or all(overlaid(x) is x for x in array.flat):
+        return array
+    seen = np.empty_like(array)
+    for index, item in np.ndenumerate(array):
+        seen[index] = overlaid(item)
+    return seen
 
 
 def overlaid_within(tree: Item) -> Item:

@@ -360,9 +360,10 @@ class Compiled(Transformed, Generic[Parameters, Result]):
         function, fixed = self.__wrapped__, None
         if self._static.are_any:
             function, args, kwargs, fixed = self._static.bind(function, args, kwargs)
-        if not kwargs and not OVERLAYS and _LEAF_TYPES.issuperset(map(type, args)):
-            key = (len(args), fixed, *map(leaf_key, args))  # their count says it all
-            return _new_call(Call, (function, args, kwargs, list(args), key))
+        if not kwargs and _LEAF_TYPES.issuperset(map(type, args)):
+            leaves = list(map(overlaid, args) if OVERLAYS else args)
+            key = (len(args), fixed, *map(leaf_key, leaves))  # their count says it all
+            return _new_call(Call, (function, args, kwargs, leaves, key))
         if self._instances.classes:
             args = self._instances.unpacked(args)
         leaves, structure = pytree.flatten((args, kwargs))

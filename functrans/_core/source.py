@@ -8,6 +8,7 @@ import os
 import site
 import sys
 import sysconfig
+import traceback
 import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
@@ -186,6 +187,14 @@ def user_line() -> SourceLine | None:
             line = _source_line(code.co_filename, frame.f_lineno, code.co_name)
             return _with_callers(line, frame) if TRACKING and _outermost.get() else line
         frame = frame.f_back
+    return None
+
+
+def line_of(error: BaseException) -> SourceLine | None:
+    """The user's line on which an error was raised."""
+    for frame, number in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not is_plumbing(frame):
+            return SourceLine(frame.f_code.co_filename, number, frame.f_code.co_name)
     return None
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from functrans._array.array import Array
 from functrans._array.overlays import OVERLAYS, overlaid
-from functrans._routing import writes
+from functrans._routing import implicit, writes
 from functrans._routing.following import has_python_methods, python_method
 from functrans._routing.operators import augmented
 from functrans._routing.router import call_now
@@ -39,6 +39,7 @@ def _computed_names(cls: type) -> frozenset[str] | None:
         _plain_targets.clear()
         PLAIN_OWNERS.intersection_update(_ALWAYS_PLAIN)
         HOLDERS.intersection_update(_ALWAYS_PLAIN)
+    implicit.meet(cls)
     names: frozenset[str] | None = frozenset()
     if any(python_method(cls, f"__{x}__") for x in ("getattr", "getattribute")):
         names = None

@@ -6,6 +6,7 @@ import inspect
 import types
 from typing import Any
 
+from functrans._routing import implicit
 from functrans._routing.following import may_be_followed, module_name, python_method
 from functrans._routing.table import Callee, Route
 from functrans._state.journal import current_journal
@@ -22,6 +23,7 @@ def has_steps(cls: type) -> bool:
 
 
 def construct(call: Callee, cls: Any, /, *args: object, **kwargs: object) -> object:
+    implicit.meet(cls)
     if cls.__new__ is not object.__new__:
         instance = call(cls.__new__, cls, *args, **kwargs)
     else:

@@ -16,7 +16,13 @@ from functrans._array import registry
 from functrans._array.array import Array, is_traced
 from functrans._array.foreign import Role, role_of
 from functrans._array.operands import arrays_in, as_array, has_array, is_constant
-from functrans._array.overlays import OVERLAYS, overlaid, overlaid_within
+from functrans._array.overlays import (
+    OVERLAYS,
+    hidden_overlay,
+    overlaid,
+    overlaid_within,
+    with_items_overlaid,
+)
 from functrans._array.sparse import is_sparse
 from functrans._core import support
 from functrans._core.dispatch import inside_transform
@@ -27,7 +33,7 @@ from functrans._routing.recompiled import unrouted
 from functrans._routing.table import CALLBACKS, METHODS, REPLACEMENTS, Callee
 from functrans._state.effects import users_frame
 from functrans._state.journal import Journal, current_journal, overlay_for
-from functrans._state.objects import may_hold_traced
+from functrans._state.objects import Privacy, may_hold_traced
 from functrans._state.outside import call_watched, contact_of, is_compiled, opens_for_writing
 from functrans._state.places import GENERATORS, namespace_of
 
@@ -53,6 +59,8 @@ _UNWATCHED = frozenset(
         *("statistics", "fractions", "textwrap", "string", "logging", "optree"),
     }
 )
+_ONLY_READ = frozenset({"math", "cmath", "statistics"})
+_COMPUTING_METHODS = frozenset({"sum", "prod", "mean", "std", "var", "dot", "cumsum", "cumprod"})
 _PURE_MODULES = ("numpy", "numpy.linalg", "numpy.fft")
 _NUMPY_FILES = ("load", "genfromtxt", "memmap", "fromregex", "open_memmap")
 _PLAIN_OPERANDS = frozenset({np.ndarray, float, int, bool, complex, np.float64, type(None), str})
@@ -293,6 +301,22 @@ def call_of_opaque(function: Any, args: Arguments, kwargs: Keywords) -> Prepared
     return partial(call_watched, journal, function, args, kwargs)
 
 
+def _hides_overlay(table: object) -> bool:
+    return any(overlaid(x) is not x for x in Privacy([table], lambda _: False).found.values())
+
+
+def _with_objects_overlaid(function: Callee, args: Arguments) -> tuple[Callee, Arguments]:
+    """A ragged array holds other arrays, which NumPy takes out by itself to compute with."""
+    name, receiver = getattr(function, "__name__", ""), getattr(function, "__self__", None)
+    if type(receiver) is np.ndarray and name in _COMPUTING_METHODS:
+        function = getattr(with_items_overlaid(receiver), name)
+    elif not (name and is_hashable(function) and is_pure(function)):
+        return function, args
+    inputs = getattr(function, "nin", 2)
+    seen = (with_items_overlaid(x) if type(x) is np.ndarray else x for x in args[:inputs])
+    return function, (*seen, *args[inputs:])
+
+
 def call_of(function: Any, args: Arguments, kwargs: Keywords) -> Prepared:
     """A call of anything that is not followed."""
     receiver = getattr(function, "__self__", None)
@@ -312,7 +336,11 @@ def call_of(function: Any, args: Arguments, kwargs: Keywords) -> Prepared:
     )
     if OVERLAYS:
         # Other functions may change a list that they are given, and so must not get a copy.
-        seen = overlaid_within if is_scientific else overlaid
+        seen = overlaid_within if is_scientific or package in _ONLY_READ else overlaid
+        if is_scientific:
+            function, args = _with_objects_overlaid(function, args)
+        elif role_of(type(receiver)) is Role.LABELLED and _hides_overlay(receiver):
+            raise hidden_overlay("pandas")  # which would skip the poison, as a missing value
         args, kwargs = tuple(map(seen, args)), {name: seen(x) for name, x in kwargs.items()}
     if (prepared := output.call_of(function, args, kwargs)) is not None:
         return prepared

@@ -11,7 +11,7 @@ from functrans._array import registry
 from functrans._array.array import Array
 from functrans._array.foreign import Role, role_of
 from functrans._array.operands import as_array, has_array
-from functrans._array.overlays import OVERLAYS, overlaid, overlaid_within
+from functrans._array.overlays import OVERLAYS, overlaid, overlaid_within, with_items_overlaid
 from functrans._core.sizes import Size
 from functrans._routing import writes
 from functrans._routing.following import python_method
@@ -113,7 +113,9 @@ for _name in ("__neg__", "__pos__", "__invert__"):
 
 @functools.lru_cache(maxsize=4096)
 def _has_operators(cls: type) -> bool:
-    return any(class_attribute(cls, name) is not class_attribute(object, name) for name in _METHODS)
+    """Its own, or NumPy's by way of ``__array__``."""
+    names = (*_METHODS, "__array__")
+    return any(class_attribute(cls, name) is not class_attribute(object, name) for name in names)
 
 
 def operand(x: Any) -> Any:
@@ -122,7 +124,7 @@ def operand(x: Any) -> Any:
     if cls in _AS_THEY_ARE:
         return x
     if cls is np.ndarray:
-        return overlaid(x) if OVERLAYS else x
+        return overlaid(with_items_overlaid(x)) if OVERLAYS else x
     if cls is list or cls is tuple:
         return (_List if cls is list else _Tuple)(x) if _holds_arrays(x) else x
     return _Operand(x) if _has_operators(cls) else x

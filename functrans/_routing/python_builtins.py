@@ -8,6 +8,7 @@ import operator
 import pickle
 import sys
 import warnings
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from functrans._array.kinds import SCALAR, WEAK
 from functrans._array.operands import ArrayLike
 from functrans._array.overlays import OVERLAYS, overlaid
 from functrans._core.sizes import Size
-from functrans._routing import attributes, items
+from functrans._routing import attributes, items, statements
 from functrans._routing.following import has_python_methods, python_method
 from functrans._routing.library import call_of_opaque
 from functrans._routing.numbers import NUMBER_FUNCTIONS
@@ -28,10 +29,11 @@ from functrans._routing.router import DIRECT, call_now, call_of_library
 from functrans._routing.statements import iterable
 from functrans._routing.table import REPLACEMENTS, Callee
 from functrans._state.journal import current_journal
-from functrans._state.objects import Privacy, with_overlays_applied
+from functrans._state.objects import Privacy, may_hold_traced, with_overlays_applied
 from functrans._state.places import MISSING
 
 _REAL = frozenset({int, float, bool, np.float64})
+_KEEP_OBJECTS = frozenset({"floor", "ceil", "trunc", "fsum", "prod", "sumprod", "dist"})  # of math
 
 
 def _isinstance(x: object, classes: Any, /) -> bool:
@@ -114,6 +116,17 @@ def _from_iterable(iterables: Any, /) -> Any:
     return itertools.chain.from_iterable(map(iterable, iterable(iterables)))
 
 
+def _starmap(function: Callee, rows: Iterable[object], /) -> Iterator[object]:
+    return itertools.starmap(function, map(iterable, iterable(rows)))
+
+
+def _accumulate(
+    iterable: Iterable[object], func: Callee | None = None, *, initial: object = None
+) -> Iterator[object]:
+    add = func or functools.partial(binary, "add")
+    return itertools.accumulate(statements.iterable(iterable), add, initial=initial)
+
+
 def _sum(terms: Any, /, start: object = 0) -> Any:
     rest = iter(
         iterable(terms)
@@ -175,12 +188,19 @@ def _filter(function: Callee, /, *args: object, **kwargs: object) -> Any:
     return function(*args, **kwargs)
 
 
+def _as_float(x: object) -> object:
+    method = python_method(type(x), "__float__")
+    return x if method is None or not may_hold_traced([x]) else call_now(method, x)
+
+
 def _quick(function: Callee) -> Callee:
     """The function itself for plain real numbers, which most calls in a loop are given."""
+    takes_floats = function.__module__ == "math" and function.__name__ not in _KEEP_OBJECTS
 
     def quick(*args: Any, **kwargs: Any) -> Any:
         for x in args:
             if type(x) not in _REAL:
+                args = tuple(map(_as_float, args)) if takes_floats else args
                 return call_of_library(function, args, kwargs)()
         return function(*args, **kwargs)
 
@@ -205,6 +225,7 @@ REPLACEMENTS |= {
     function: _iterating(function, None) for function in (itertools.chain, itertools.zip_longest)
 }
 REPLACEMENTS[itertools.chain.from_iterable] = _from_iterable
+REPLACEMENTS |= {itertools.starmap: _starmap, itertools.accumulate: _accumulate}
 REPLACEMENTS |= {
     function: _reading(function)
     for function in (dataclasses.asdict, dataclasses.astuple, pickle.dumps)

@@ -13,12 +13,12 @@ import copy
 import functools
 import linecache
 import sys
-import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType
 from typing import NamedTuple
 
+from functrans._core.host import process_lock
 from functrans._core.quiet import quietly
 from functrans._core.source import as_written, note_rewritten
 from functrans._routing.formulas import HOOKS
@@ -26,7 +26,7 @@ from functrans._routing.provenance import is_compiled_from, nested_code
 from functrans._routing.rewrite import CELLS, Rewriter
 
 _FRAMES = 30_000  # enough to rewrite the longest chain of terms or `elif`s that Python compiles
-_rewriting = threading.RLock()
+_rewriting = process_lock()
 # By identity, because code from different files can compare equal.
 _forms: dict[tuple[int, object], tuple[weakref.ref[CodeType], CodeType | None]] = {}
 

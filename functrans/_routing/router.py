@@ -19,20 +19,32 @@ from functrans._array.overlays import OVERLAYS, overlaid, overlaid_within
 from functrans._array.registry import ROUTED, implements
 from functrans._core.errors import UntracedWriteError
 from functrans._core.source import as_written, is_library_file, module_of
-from functrans._routing import closed, construction, following, library, sourceless, writes
+from functrans._routing import (
+    closed,
+    construction,
+    following,
+    library,
+    sourceless,
+    writes,
+)
 from functrans._routing.library import Arguments, Keywords, Prepared
 from functrans._routing.recompiled import routed_code, twin, unrouted
 from functrans._routing.table import CALLBACKS, CALLED, REPLACEMENTS, Callee
 from functrans._state.journal import current_journal
 from functrans._state.objects import may_hold_traced
 from functrans._state.outside import is_compiled
-from functrans._state.places import class_attribute
+from functrans._state.places import SET_ASIDE, class_attribute
 from functrans._state.reachable import Reachable
 
 _FUNCTION, _METHOD, _BUILTIN = types.FunctionType, types.MethodType, types.BuiltinFunctionType
 _CACHED = type(functools.cache(abs))
 _FUNCTIONS = frozenset({np.ufunc, type(np.sum), _BUILTIN, _FUNCTION})
 _COMMON_RECEIVERS = frozenset({list, dict, np.ndarray})
+# These call the functions that they are given, and in this process.
+_CALL_BACK = (
+    *("scipy", "pandas", "heapq", "_bisect", "itertools", "threading"),
+    *("concurrent.futures._base", "concurrent.futures.thread"),
+)
 # By the function: what to call instead, whatever the arguments.
 DIRECT: dict[object, Callee] = {
     function: function
@@ -118,7 +130,7 @@ def _followed(
     """The routed form of a Python function, if it is to be followed. That may hang on ``args``."""
     code, journal = function.__code__, current_journal.get()
     stager = journal and journal.stager
-    if as_written(code) is not code:  # routed code defined it
+    if as_written(code) is not code and function not in SET_ASIDE:  # routed code defined it
         staged = (stager and stager.code_for(function)) or code
         return function if staged is code else twin(function, staged, function.__globals__)
     if sourceless.is_routed(function):
@@ -149,7 +161,7 @@ def _followed(
     if journal is not None:
         journal.callees[function] = found
         if journal.is_watched:
-            journal.hear_code(code, function.__globals__, routed is not None)
+            journal.hear_code(as_written(code), function.__globals__, routed is not None)
     return found
 
 
@@ -253,7 +265,7 @@ def call_of_library(function: Any, args: Arguments, kwargs: Keywords) -> Prepare
         kwargs = {name: _routed_callback(x) if name in places else x for name, x in kwargs.items()}
         if OVERLAYS and places == ("key",) and kwargs.get("key") is None:
             kwargs |= _routed_order(function, args)
-    elif OVERLAYS and str(getattr(function, "__module__", "")).startswith("scipy"):
+    elif OVERLAYS and str(getattr(function, "__module__", "")).startswith(_CALL_BACK):
         # Unrouted, a callback of the user's would read NaN from any array that has an overlay.
         args = tuple(map(_routed_if_users, args))
         kwargs = {name: _routed_if_users(x) for name, x in kwargs.items()}

@@ -2,14 +2,13 @@
 
 import functools
 import itertools
-import traceback
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from functrans._array.array import Array, cell_of
 from functrans._array.kinds import ARRAY
 from functrans._core.errors import FuncTransError, deferral
-from functrans._core.source import SourceLine, is_plumbing
+from functrans._core.source import line_of
 from functrans._core.spec import Value, Values, as_truth
 from functrans._ir.program import Node, Var
 from functrans._ops.control import check
@@ -89,16 +88,7 @@ def end_in_error(body: Body, error: Exception, site: Hashable) -> Arm:
     is_meant = body.level.is_raising or site is None
     if isinstance(error, FuncTransError) or not is_meant or not _can_remake(make, error):
         make = deferral("a branch was taken that ends in an error", site)
-    lines = reversed(list(traceback.walk_tb(error.__traceback__)))
-    line = next(
-        (
-            SourceLine(f.f_code.co_filename, n, f.f_code.co_name)
-            for f, n in lines
-            if not is_plumbing(f)
-        ),
-        None,
-    )
-    body.level.nodes.append(Node(check, (as_truth(False),), {"error": make}, (), line))
+    body.level.nodes.append(Node(check, (as_truth(False),), {"error": make}, (), line_of(error)))
     body.changes = {}
     return Arm(body, raises=True)
 

@@ -6,12 +6,18 @@ from collections.abc import Callable, Sequence
 
 from functrans._array.array import read
 from functrans._core.lazy_imports import is_pending
-from functrans._state.places import MISSING, Attribute, Item, Stored, same
+from functrans._state.places import MISSING, Attribute, Code, Contents, Item, Stored, same
 from functrans._state.reachable import Binding, Reachable
 
 
 def _is_name(text: str) -> bool:
     return text.isascii() and text.isidentifier() and not keyword.iskeyword(text)
+
+
+def _is_quick(binding: Binding) -> bool:
+    place = binding.place
+    is_empty = type(place) is Contents and type(place.owner) is dict and not binding.value
+    return is_empty or type(place) in (Item, Attribute, Code)
 
 
 def _quick_test(bindings: Sequence[Binding]) -> Callable[[], bool]:
@@ -25,6 +31,10 @@ def _quick_test(bindings: Sequence[Binding]) -> Callable[[], bool]:
         if is_pending(value):  # a lazy import that failed, and would run again if read as a global
             names[f"value{n}"] = [value]
             tests.append(f"place{n}.get() is value{n}[0]")
+        elif type(place) is Code:
+            tests.append(f"(owner{n}.__code__ is value{n} or place{n}.get() is value{n})")
+        elif type(place) is Contents:
+            tests.append(f"not owner{n}")
         elif is_entry and value is MISSING:
             tests.append(f"key{n} not in owner{n}")
         elif is_entry:
@@ -40,8 +50,8 @@ class Guards:
     """Arrays and containers are compared by content, and everything else by identity."""
 
     def __init__(self, reachable: Reachable) -> None:
-        self._names = [x for x in reachable.bindings if type(x.place) in (Item, Attribute)]
-        self._contents = [x for x in reachable.bindings if type(x.place) not in (Item, Attribute)]
+        self._names = [x for x in reachable.bindings if _is_quick(x)]
+        self._contents = [x for x in reachable.bindings if not _is_quick(x)]
         self._traced = [(array, read(array)) for array in reachable.traced]
 
     @functools.cached_property

@@ -241,6 +241,11 @@ class Journal:
         if self.parent is not None:
             self.parent.hear_iteration(iterator)
 
+    def hear_overlay(self) -> None:
+        """A plain array is about to get an overlay."""
+        if self.parent is not None:
+            self.parent.hear_overlay()
+
     def hear_of_unrouted_code(self) -> None:
         """Code of the user's may run unheard: as it is, in another thread, or after the call."""
         if self.parent is not None:
@@ -345,6 +350,8 @@ def _note_overlay(overlay: Overlay) -> None:
     if journal is not None and len(journal.overlays) % 1024 == 1023:
         journal.overlays = [link for link in journal.overlays if link()]
     if journal is not None:
+        if not journal.overlays:
+            journal.hear_overlay()
         journal.overlays.append(weakref.ref(overlay))
 
 

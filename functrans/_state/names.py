@@ -6,6 +6,8 @@ import types
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 _ATTRIBUTE_LOADS = ("LOAD_METHOD", "LOAD_ATTR")
 _GLOBAL_ACCESSES = frozenset(
     {"LOAD_GLOBAL", "STORE_GLOBAL", "DELETE_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
@@ -13,6 +15,26 @@ _GLOBAL_ACCESSES = frozenset(
 MATCHES_CLASS = "__match_args__"  # stands for a class pattern, which reads attributes unrouted
 _APPENDERS = ("append", "extend")
 _FLOATING_POINT_WARNINGS = frozenset({"RuntimeWarning", "Warning"})
+
+_OPERATORS = (
+    *("add", "sub", "mul", "matmul", "truediv", "floordiv", "mod", "divmod", "pow"),
+    *("lshift", "rshift", "and", "or", "xor"),
+)
+_PROTOCOLS = (
+    *(side + name for name in _OPERATORS for side in ("", "r", "i")),
+    *("lt", "le", "eq", "ne", "gt", "ge", "hash", "bool", "neg", "pos", "abs", "invert"),
+    *("int", "float", "complex", "index", "round", "trunc", "floor", "ceil", "call"),
+    *("len", "iter", "next", "reversed", "contains", "getitem", "setitem", "delitem", "missing"),
+    *("repr", "str", "format", "array", "array_ufunc", "array_function", "array_wrap"),
+)
+_ATTRIBUTE_HOOKS = ("getattr", "getattribute", "setattr", "delattr", "get", "set", "delete")
+_LIFE_CYCLE = ("new", "init", "post_init", "copy", "deepcopy", "enter", "exit")
+# Code runs these without naming them.
+SPECIAL_METHODS = frozenset(f"__{x}__" for x in (*_PROTOCOLS, *_ATTRIBUTE_HOOKS, *_LIFE_CYCLE))
+# Compiled code computes with these. On an array of objects, a ufunc calls the method of its name.
+IMPLICIT_METHODS = frozenset(f"__{x}__" for x in _PROTOCOLS) | {
+    name for name, x in vars(np).items() if type(x) is np.ufunc and x.nin == 1
+}
 
 
 class Names(NamedTuple):

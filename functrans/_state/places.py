@@ -32,6 +32,8 @@ ATOMS = frozenset(
     {int, float, complex, bool, str, bytes, type(None), range, np.ufunc, types.CodeType}
     | {np.dtype(code).type for code in "?bBhHiIlLqQefdFDU"}
 )
+# The code of the special methods that run routed for now. See `_routing.implicit`.
+SET_ASIDE: dict[types.FunctionType, types.CodeType] = {}
 _BASES = (collections.OrderedDict, *CONTAINERS)
 
 
@@ -135,6 +137,16 @@ class Attribute(Place[object]):
             base.__setattr__(self.owner, self.key, value)
         elif self.get() is not MISSING:
             base.__delattr__(self.owner, self.key)
+
+
+class Code(Place[types.FunctionType]):
+    """A function's code as it was written. That of a special method is routed at times."""
+
+    def get(self) -> types.CodeType:
+        return SET_ASIDE.get(self.owner, self.owner.__code__)
+
+    def set(self, value: types.CodeType) -> None:
+        self.owner.__code__ = value
 
 
 class Contents(Place[Container]):

@@ -33,7 +33,7 @@ from functrans._core.source import (
 )
 from functrans._core.spec import NDArray
 from functrans._state.hidden import hidden_state_of, is_iterator
-from functrans._state.names import MATCHES_CLASS, Names, appends_to, names_in
+from functrans._state.names import MATCHES_CLASS, SPECIAL_METHODS, Names, appends_to, names_in
 from functrans._state.objects import is_plain_instance
 from functrans._state.places import (
     ATOMS,
@@ -42,6 +42,7 @@ from functrans._state.places import (
     GLOBAL_GENERATOR,
     MISSING,
     Attribute,
+    Code,
     Contents,
     Item,
     Memory,
@@ -305,10 +306,13 @@ class Reachable:
         for name, place in places.items():
             if self._is_read(name, place, names.variables, names.attributes):
                 self._follow(name, place, by_name=True)
-        for part in ("__code__", "__defaults__", "__kwdefaults__"):  # reloading replaces them
+        self._bind(f"{function.__name__}.__code__", Code(function))  # reloading replaces these
+        for part in ("__defaults__", "__kwdefaults__"):
             self._follow(f"{function.__name__}.{part}", Attribute(function, part))
         if vars(function):
             self._owners.append((function.__name__, function, set()))
+        else:
+            self._bind(f"the attributes of {function.__name__}", Contents(vars(function)))
 
     def _visit_code(self, code: types.CodeType, namespace: dict[str, Stored]) -> Names:
         names = names_in(as_written(code))
@@ -460,6 +464,10 @@ class Reachable:
                 followed.add(name)
                 self._bind(f"{label}.{name}", attribute_place(owner, name))
         if isinstance(owner, type):  # an attribute that is set later would hide that of a base
+            if "__class__" not in followed and self._is_user_module(module_of(owner)):
+                followed.add("__class__")
+                lacks = SPECIAL_METHODS.difference(vars(owner)).isdisjoint
+                self._bind(f"the special methods of {label}", Reading(vars(owner), lacks))
             for name in self._attributes - followed - set(state or ()):
                 if class_attribute(owner, name) is not None:
                     followed.add(name)

@@ -31,9 +31,11 @@ from functrans._core.errors import (
     CapturedStateError,
     FuncTransError,
     SharedWriteError,
+    UntracedWriteError,
     not_staged,
 )
 from functrans._core.snapshot import is_frozen
+from functrans._core.source import line_of
 from functrans._core.spec import Spec, Value
 from functrans._routing.hooks import call
 from functrans._state.reachable import Reachable
@@ -175,6 +177,12 @@ class Boundary:
         except (ValueError, TypeError, IndexError) as error:
             if isinstance(error.__cause__, FuncTransError):  # NumPy wrapped our refusal
                 raise error.__cause__ from None
+            if str(error).endswith("(type Array)"):  # as in "__index__ returned non-int"
+                raise UntracedWriteError(
+                    f"a special method gave Python a traced value: {error}.",
+                    "Convert the object first, with float(x) or int(x).",
+                    line_of(error),
+                ) from None
             raise
         finally:
             for admitted in self.admitted.values():

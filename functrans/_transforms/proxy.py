@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from functrans._array.cell import Cell
+from functrans._array.overlays import refuse_poison
 from functrans._core import hooks, polynomials
 from functrans._core.dispatch import (
     NO_DATA,
@@ -173,6 +174,7 @@ class CaptureLevel(Level[ProxyTensor]):
         if isinstance(value, Tensor):
             self.holds_outer_values = True
             return copy(ensure_alive(value))  # its cell may own it, and go on to overwrite it
+        refuse_poison(value)
         return self._frozen(value) if value.shape else value[()]
 
     def _frozen(self, array: NDArray) -> Value:

@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from functrans._array.array import Array, birth_of, read
-from functrans._array.overlays import OVERLAYS, overlaid, overlay_under
+from functrans._array.overlays import OVERLAYS, overlaid, overlay_under, refuse_poison
 from functrans._core import pytree
 from functrans._core.callables import Parameters, Result
 from functrans._core.dispatch import Level, Tensor
 from functrans._core.errors import SharedWriteError, UntracedWriteError
 from functrans._core.sizes import Size
 from functrans._core.spec import Value
+from functrans._routing import implicit
 from functrans._routing.hooks import call
 from functrans._state.journal import Journal, current_journal, new_overlay
 from functrans._state.objects import DESCEND, substituted
@@ -49,6 +50,19 @@ class CallJournal(Journal):
     """
 
     shared: Collection[int] = ()  # the positions of the arguments that are passed on as they are
+    _has_claim = False
+
+    def hear_overlay(self) -> None:
+        if self.parent is not None:
+            self.parent.hear_overlay()
+        elif not self._has_claim:
+            self._has_claim = True
+            implicit.claim(self)
+
+    def __exit__(self, *exception: object) -> None:
+        super().__exit__(*exception)
+        if self._has_claim:
+            implicit.release(self)
 
     def source_of(self, x: object) -> object:
         return next((self.arguments[p] for p in self.shared if self.passed[p] is x), x)
@@ -62,10 +76,12 @@ class CallJournal(Journal):
                     "Give that code an array of its own, or wrap it in functrans.custom_op.",
                 )
         leaves[:] = map(overlaid, leaves)
+        for leaf in leaves if OVERLAYS or self.overlays else ():
+            refuse_poison(read(leaf) if type(leaf) is Array and _is_usable(leaf) else leaf)
         return leaves, structure
 
     def close(self, box: list[object], boundary: "Boundary | None", level: Level | None) -> Any:
-        if type(box[0]) is Array and not self.overlays and not self.records():
+        if type(box[0]) is Array and not (OVERLAYS or self.overlays or self.records()):
             return box.pop()
         leaves, structure = self.take_result(box)
         self.prune()

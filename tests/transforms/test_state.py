@@ -575,3 +575,30 @@ def test_a_function_without_source_appends_for_each_example_and_call():
     compiled = ft.jit(scope["f"])
     compiled(1.0), compiled(2.0)
     assert scope["log"] == [1] * 5
+
+
+def test_jit_notices_a_special_method_that_a_class_is_given_later():
+    class Base:
+        def __call__(self, x):
+            return 2 * x
+
+    class Model(Base):
+        pass
+
+    model = Model()
+    f = ft.jit(lambda x: model(x) if model else -x)
+    assert f(1.0) == 2
+    Model.__call__ = lambda self, x: 3 * x
+    assert f(1.0) == 3
+    Base.__len__ = lambda self: 0
+    assert f(1.0) == -1
+
+
+def test_jit_notices_the_first_attribute_of_a_function():
+    def scaled(x):
+        return x * getattr(scaled, "scale", 1.0)
+
+    f = ft.jit(scaled)
+    assert f(1.0) == 1
+    scaled.scale = 2.0
+    assert f(1.0) == 2
