@@ -47,6 +47,7 @@ coverage: .venv/test.installed
 fuzz: .venv/test.installed
 	$(BIN)/python -m pytest -q tests/programs --hypothesis-profile=long
 	FUNCTRANS_PYTHON_PROGRAMS="0 10000" $(BIN)/python -m pytest -q -n auto tests/staging
+	FUNCTRANS_VIEW_PROGRAMS=1000 $(BIN)/python -m pytest -q -n auto tests/routing/test_generated_views.py
 	FUNCTRANS_SPECIAL_PROGRAMS=2000 $(BIN)/python -m pytest -q -n auto tests/special
 
 sweep: .venv/test.installed

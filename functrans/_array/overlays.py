@@ -83,6 +83,11 @@ class Overlay:
         self.in_force = self.is_written = False
         self.cell.before_first_write, self.cell.birth = self._first_write, math.inf
 
+    def reload(self, values: NDArray) -> None:
+        """Give the cell values shaped as the array, whatever shape its views had led it to."""
+        self.cell.replace(values)
+        self.cell.layout = self._layout
+
     def take_over(self) -> None:
         """Hold the array's only true values from now on."""
         self.in_force = self.is_written = True

@@ -36,6 +36,7 @@ from functrans._core.errors import (
     LimitError,
     UnsupportedError,
     UntracedWriteError,
+    as_refusal,
 )
 from functrans._core.source import SourceLine, tracking_lines, user_line
 from functrans._core.spec import (
@@ -277,12 +278,10 @@ class Compiled(Transformed, Generic[Parameters, Result]):
             if trace.level.reason is None and is_refusal and unpacked and not general:
                 self._instances.give_up(unpacked)
                 return again()
-            if may_run and isinstance(error, _MENDED_BY_PLAIN_VALUES):
-                self._note_setback(
-                    given.key,
-                    str(Reason(error.args[0], error.args[2])),
-                    0 if trace.level.has_acted else 1,
-                )
+            refusal = error if trace.stager.has_staged else as_refusal(error)
+            if may_run and isinstance(refusal, _MENDED_BY_PLAIN_VALUES):
+                reason = Reason(refusal.args[0], refusal.args[2])
+                self._note_setback(given.key, str(reason), 0 if trace.level.has_acted else 1)
                 if not trace.level.has_acted:
                     return given, None
             is_misplaced = error is trace.level.caught_error or (

@@ -1,9 +1,10 @@
 """One error class per kind of mistake. Each message gives the problem, the line and the fix."""
 
 import functools
+import struct
 from collections.abc import Callable, Hashable
 
-from functrans._core.source import SourceLine, user_line
+from functrans._core.source import SourceLine, line_of, user_line
 
 
 class FuncTransError(Exception):
@@ -72,6 +73,13 @@ def not_staged(problem: str, site: Hashable = None, line: SourceLine | None = No
     error = NotStaged(f"{problem}.", "Move that out of the branch or the loop.", line)
     error.site = site
     return error
+
+
+def as_refusal(error: Exception) -> Exception:
+    """Compiled code raises these for a traced number, as for any wrong type. Plain values tell."""
+    if type(error) not in (TypeError, AttributeError, struct.error):
+        return error
+    return UntracedWriteError(f"a traced value led to {error!r}.", "", line_of(error))
 
 
 def in_example(error: Exception, example: int) -> Exception:

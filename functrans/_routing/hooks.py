@@ -5,6 +5,7 @@ from builtins import id, type
 
 from functrans._array.overlays import OVERLAYS
 from functrans._core.lazy_imports import finish_imports
+from functrans._routing import averages as averages
 from functrans._routing import output
 from functrans._routing import python_builtins as python_builtins  # which fills the router's tables
 from functrans._routing.attributes import (

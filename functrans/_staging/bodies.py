@@ -241,7 +241,7 @@ class Body:
                 undone.append(record)
                 if overlay is not None:
                     overlay.stand_down()
-                    overlay.cell.replace(plain(record.before[None]))
+                    overlay.reload(plain(record.before[None]))
         journal.undo(undone)
         journal.forget([x for x in journal.records() if x.kind is not Memory])
         journal.__exit__()

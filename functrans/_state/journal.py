@@ -360,7 +360,7 @@ def _before_overlay_is_written(overlay: Overlay) -> None:
     if journal is None or owner is None:
         return
     if not Memory(owner).holds(cast(NDArray, overlay.cell.value)):  # compiled code wrote to it
-        overlay.cell.replace(_values_of(owner))
+        overlay.reload(_values_of(owner))
     journal.note_memory(owner)
     _note_overlay(overlay)
     while journal is not None:

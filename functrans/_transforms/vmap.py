@@ -21,6 +21,7 @@ from functrans._core.errors import (
     UnsupportedError,
     UntracedWriteError,
     ValueDependenceError,
+    as_refusal,
     not_staged,
 )
 from functrans._core.sizes import whole
@@ -268,7 +269,7 @@ class Call:
                 and not isinstance(error, FuncTransError)
             ):
                 raise ValueDependenceError("an example raises, after effects of others.") from error
-            raise journal.stopped or error  # noqa: B904  # it is the same error, or its cause
+            raise journal.stopped or (as_refusal(error) if self.size else error)  # noqa: B904  # or its cause
 
     @property
     def batches(self) -> list[Value]:

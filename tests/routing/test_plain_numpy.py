@@ -2,11 +2,13 @@
 
 import cmath
 import contextlib
+import fractions
 import importlib
 import linecache
 import math
 import pickle
 import statistics
+import struct
 import sys
 import threading
 import traceback
@@ -204,6 +206,39 @@ def test_the_standard_library_is_followed_only_if_named():
     with pytest.raises(ft.UntracedWriteError):
         ft.grad(f)(1.0)
     close(ft.grad(ft.plain_numpy(f, packages=[statistics]))(1.0), -f(1.0))
+
+
+@pytest.mark.parametrize("name", ["mean", "variance", "stdev", "pvariance", "pstdev"])
+def test_the_averages_of_statistics_take_traced_numbers(name):
+    def f(x):
+        return getattr(statistics, name)(x**n for n in range(4))
+
+    slope = (f(1.5 + 1e-6) - f(1.5 - 1e-6)) / 2e-6
+    assert ft.jit(ft.value_and_grad(f))(1.5) == pytest.approx((f(1.5), slope))
+    with pytest.raises(statistics.StatisticsError):
+        ft.grad(lambda x: statistics.stdev([x]))(1.0)
+
+
+@pytest.mark.parametrize(
+    "f",
+    [
+        lambda x: struct.unpack("f", struct.pack("f", x))[0],
+        lambda x: float(fractions.Fraction(x).limit_denominator(10)),
+        lambda x: float.fromhex(x.hex()),
+    ],
+)
+def test_code_that_takes_only_a_real_float_gets_one(f):
+    compiled, points = ft.jit(f), [0.3, 1.7, 2.9]
+    with pytest.warns(RuntimeWarning, match="without being compiled"):
+        assert list(map(compiled, points)) == list(map(f, points))
+    with pytest.warns(RuntimeWarning, match="loops over"):
+        assert list(ft.vmap(f)(np.array(points))) == list(map(f, points))
+
+
+def test_a_type_error_of_the_functions_own_is_raised_as_it_is():
+    for transformed in (ft.jit(lambda x: "a" + x[0]), ft.vmap(lambda x: len(x))):
+        with pytest.raises(TypeError):
+            transformed(np.ones(2))
 
 
 def test_as_is_runs_a_function_as_it_was_written():
