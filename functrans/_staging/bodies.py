@@ -123,6 +123,8 @@ class Body:
         self.journal.__enter__()
         for slot in variables.values():
             self.journal.note(slot.place)
+            if not slot.is_read_unchanged:  # so that to give it the same value again shows
+                slot.place.set(MISSING)
 
     def abandon(self) -> None:
         if self.level.alive:
@@ -165,6 +167,11 @@ class Body:
                     if not self.level.is_muted:
                         self._stager.log_appends(owner, items)
 
+    def _is_written(self, place: Place[Stored], before: Stored) -> bool:
+        slot = self._variables.get(place.identity)
+        is_blanked = slot is not None and not slot.is_read_unchanged
+        return place.get() is not MISSING if is_blanked else not place.holds(before)
+
     def _note_changes(self) -> list[Record]:
         """It gives the records of objects that were there before."""
         self.journal.prune()
@@ -173,7 +180,7 @@ class Body:
             (place, before, place.get())
             for record in records
             for place, before in _items_of(record)
-            if not _overlay_of(place) and not place.holds(before)
+            if not _overlay_of(place) and self._is_written(place, before)
         ]
         is_private = self._privacy(records, changed)
         dissection, grown = Dissection(is_private), []

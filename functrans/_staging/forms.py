@@ -6,6 +6,7 @@ A join is the *pattern* of what the variable may hold after a branch, or at any 
 """
 
 import dataclasses
+import enum
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
 from typing import TypeAlias
@@ -21,6 +22,7 @@ from functrans._array.windows import Window
 from functrans._core.dispatch import Level, Tensor
 from functrans._core.errors import not_staged
 from functrans._core.spec import DType, Shape, Value, as_truth, describe, filled
+from functrans._ops.memory import take
 from functrans._ops.pointwise import convert
 from functrans._state.journal import overlay_for
 from functrans._state.objects import is_plain_instance, may_hold_traced
@@ -79,7 +81,16 @@ class Optional:
     inner: "Form"
 
 
-Form: TypeAlias = Number | Fixed | Compound | Optional | None  # None: nothing will read it
+@dataclasses.dataclass(frozen=True)
+class Choice:
+    """One of a few labels. See ``labels``."""
+
+    options: tuple[Fixed, ...]
+    position: Number
+
+
+# None stands for what nothing will read.
+Form: TypeAlias = Number | Fixed | Compound | Optional | Choice | None
 
 
 class Maybe:
@@ -87,6 +98,23 @@ class Maybe:
 
     def __init__(self, absent: object, is_present: Value, item: object) -> None:
         self.absent, self.is_present, self.item = absent, is_present, item
+
+
+class OneOf:
+    """What a variable holds while it may be any of some labels. Likewise."""
+
+    def __init__(self, options: Sequence[object], position: Value) -> None:
+        self.options, self.position = options, position
+
+
+def _position(value: Value | None = None) -> Number:
+    return Number((), np.dtype(int), WEAK, (), value)
+
+
+def _labels_of(form: Form) -> tuple[Fixed, ...]:
+    if isinstance(form, Fixed):
+        return (form,) if isinstance(form.item, str | enum.Enum) else ()
+    return form.options if isinstance(form, Choice) else ()
 
 
 def _truth(value: Value) -> Number:
@@ -103,6 +131,8 @@ class Dissection:
         cls = type(x)
         if cls is Maybe:
             return Optional(Fixed(x.absent), _truth(x.is_present), self.form_of(x.item))
+        if cls is OneOf:
+            return Choice(tuple(map(Fixed, x.options)), _position(x.position))
         if cls is Window:
             return self._number(x._as_operand())
         if is_numeric(x) and not is_subclass_array(x):
@@ -159,13 +189,15 @@ def _alone(form: Form) -> Form:
             return Compound(cls, keys, tuple(map(_alone, parts)))
         case Optional(absent, _, inner):
             return Optional(absent, _truth(as_truth(False)), _alone(inner))
+        case Choice(options):
+            return Choice(options, _position())
         case Fixed(item) if type(item) not in ATOMS and may_hold_traced([item]):
             raise Mismatch(None, form)
     return form
 
 
 def join(a: Form, b: Form, may_lack: bool = False) -> Form:
-    """With ``may_lack``, either may be None or unbound."""
+    """With ``may_lack``, either may be None or unbound, and the two may be different labels."""
     if a is None or b is None:
         return _alone(b if a is None else a)
     if isinstance(a, Fixed) and isinstance(b, Number):  # it was the same in all that was met before
@@ -177,6 +209,8 @@ def join(a: Form, b: Form, may_lack: bool = False) -> Form:
             return Compound(a.cls, a.keys, tuple(map(join, a.parts, b.parts)))
     elif isinstance(a, Fixed) and a == b:
         return a
+    elif may_lack and (ours := _labels_of(a)) and (theirs := _labels_of(b)):
+        return Choice((*ours, *(x for x in theirs if x not in ours)), _position())
     x, y = _as_optional(a), _as_optional(b)
     absent = [form.absent for form in (x, y) if form.absent.item is not ...]
     if not may_lack or not absent or absent[0] != absent[-1]:
@@ -206,6 +240,14 @@ def numbers_in(form: Form, pattern: Form) -> Iterator[Number]:
         case Optional(inner=inner):
             yield (optional := _as_optional(form)).is_present
             yield from numbers_in(optional.inner, inner)
+        case Choice(options):
+            table = np.array([options.index(x) for x in _labels_of(form)] or [0])
+            if not isinstance(form, Choice) or (position := form.position.value) is None:
+                yield _position(table[0])
+            elif form.options == options[: len(table)]:
+                yield form.position
+            else:
+                yield _position(take(table, position, key=(), axes=(0,)))
 
 
 def _converted(value: Value, dtype: DType) -> Value:
@@ -242,6 +284,9 @@ def built(pattern: Form, values: Iterator[Value], made: list[Array]) -> Stored:
         case Optional(absent, _, inner):
             made.append(Array(is_present := next(values)))
             return Maybe(absent.item, is_present, built(inner, values, made))
+        case Choice(options):
+            made.append(Array(position := next(values), None, WEAK))
+            return OneOf([x.item for x in options], position)
         case Compound(cls, keys, parts):
             return _assembled(cls, keys, [built(part, values, made) for part in parts])
     return MISSING if pattern is None else pattern.item
@@ -276,4 +321,6 @@ def text_of(form: Form) -> str:
             )
         case Compound(cls, _, parts):
             return f"a {cls.__name__} of {len(parts)}"
+        case Choice(options):
+            return " or ".join(map(text_of, options))
     return "nothing" if form is None else f"{text_of(form.inner)} or {text_of(form.absent)}"

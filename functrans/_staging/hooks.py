@@ -23,7 +23,8 @@ from functrans._staging.branches import Branch, run_either, traced_truth
 from functrans._staging.comprehensions import each as each
 from functrans._staging.comprehensions import gathered as gathered
 from functrans._staging.comprehensions import when as when
-from functrans._staging.forms import Maybe
+from functrans._staging.forms import Maybe, OneOf
+from functrans._staging.labels import Cases
 from functrans._staging.levels import BodyLevel
 from functrans._staging.lists import Growing
 from functrans._staging.loops import Loop
@@ -65,8 +66,14 @@ def test_of(running: Loop, frame: Closure, site: Facts, test: object) -> Branch 
     )
 
 
-def caught(owner: Branch | Loop | bool) -> bool:
-    return not isinstance(owner, bool) and owner.caught()
+def cases(frame: Closure, site: Facts, *names: str) -> Cases | tuple[None]:
+    found = Frame(frame)
+    is_open = any(type(found.place_of(name).get()) is OneOf for name in names)
+    return Cases(found, Site(*site), names) if is_open else (None,)
+
+
+def caught(owner: Branch | Loop | Cases | bool | tuple[None]) -> bool:
+    return not isinstance(owner, bool | tuple) and owner.caught()
 
 
 def raising() -> None:
@@ -128,10 +135,12 @@ def measured(function: Callable[[Any], object], x: Any) -> object:
     return call(function, x)()
 
 
-# Variables that may be None or unbound
+# Variables that may be None, unbound or one of some labels
 
 
 def definite(x: Stored, name: str) -> Stored:
+    if type(x) is OneOf:
+        return x.options[int(decide(x.position, f"which value {name} has"))]
     if type(x) is not Maybe:
         return x
     if isinstance(x.is_present, Tensor) and not x.is_present.can_be_decided() and open_body.get():
@@ -161,7 +170,7 @@ def accepting() -> None:
 
 
 def returned(x: Stored) -> Stored:
-    if type(x) is not Maybe:
+    if type(x) not in (Maybe, OneOf):
         return x
     caller = sys._getframe(2)
     return x if caller.f_lineno in _acceptors.get(caller.f_code, ()) else definite(x, "its result")

@@ -87,11 +87,41 @@ def _may_be_none(function: ast.FunctionDef) -> set[str]:
     return found
 
 
+def _may_be_labels(function: ast.FunctionDef) -> set[str]:
+    """The variables that look like the state of a machine. A wrong guess only costs a hook."""
+    given, asked = set[str](), set[str]()
+    for node in (part for statement in function.body for part in own_scope(statement)):
+        match node:
+            case ast.Assign(targets=targets, value=value):
+                values = value.elts if isinstance(value, ast.Tuple) else [value]
+                given |= assigned_in(*targets) if any(map(_is_label, values)) else NONE
+            case ast.Compare(left=ast.Name(id=name), comparators=[other]):
+                asked.add(name)
+                given |= {name} if any(map(_is_label, ast.walk(other))) else NONE
+            case ast.Subscript(slice=part) | ast.Match(subject=part) | ast.Attribute(value=part):
+                asked |= read_in(part)
+            case ast.Call(args=args):
+                asked |= {x.id for x in args if isinstance(x, ast.Name)}
+    return given & asked
+
+
+def _is_label(node: ast.AST) -> bool:
+    match node:
+        case ast.Constant(value=str()):
+            return True
+        case ast.Attribute(value=ast.Name(id=owner), attr=name):
+            return owner[0].isupper() or name.isupper()
+    return isinstance(node, ast.Name) and node.id.isupper() and len(node.id) > 1
+
+
 class _OptionalsAsStatements(ast.NodeTransformer):
-    """``x = a if c else None`` becomes an ``if``, since only a variable can be None or not."""
+    """``x = a if c else None`` becomes an ``if``, since only a variable can be None or not.
+
+    The same goes for labels.
+    """
 
     def visit_Assign(self, node: ast.Assign | ast.Return) -> ast.stmt:
-        if not isinstance(choice := node.value, ast.IfExp) or not _has_none(choice):
+        if not isinstance(choice := node.value, ast.IfExp) or not _needs_variable(choice):
             return node
         arms = [copy.copy(node), copy.deepcopy(node)]
         arms[0].value, arms[1].value = choice.body, choice.orelse
@@ -100,10 +130,18 @@ class _OptionalsAsStatements(ast.NodeTransformer):
     visit_Return = visit_Assign
 
 
-def _has_none(node: ast.expr) -> bool:
+def _needs_variable(node: ast.expr) -> bool:
     if isinstance(node, ast.IfExp):
-        return _has_none(node.body) or _has_none(node.orelse)
-    return isinstance(node, ast.Constant) and node.value is None
+        return _needs_variable(node.body) or _needs_variable(node.orelse)
+    return _is_label(node) or (isinstance(node, ast.Constant) and node.value is None)
+
+
+def _read_at_head(node: ast.stmt) -> Names:
+    """What a statement reads, apart from any others in it. A loop's head is seen to by the loop."""
+    match node:
+        case ast.If(test=head) | ast.Match(subject=head):
+            return read_in(head)
+    return NONE if hasattr(node, "body") else read_in(node)
 
 
 def _set(name: str, value: ast.expr | int, place: ast.AST) -> ast.stmt:
@@ -140,7 +178,8 @@ class _Scope:
         staged = assigned_in(*(x for x in nodes if isinstance(x, _STAGED))) - live.captured
         deleted = {x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Del)}
         self.may_be_unbound = live.at_entry - parameters_of(function) | deleted | live.captured
-        self.may_lack = frozenset(staged & (self.may_be_unbound | _may_be_none(function)))
+        self.labels = frozenset(staged & _may_be_labels(function))
+        self.may_lack = self.labels | staged & (self.may_be_unbound | _may_be_none(function))
         self.has_returns = any(RETURNS in _jumps_in([x]) for x in nodes if isinstance(x, _STAGED))
         self.depth = self.count = 0
 
@@ -157,7 +196,9 @@ class StagingRewriter(ExpressionRewriter):
 
     def _visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.stmt:
         outer = self._scope
-        if outer is None and any(isinstance(x, ast.IfExp) and _has_none(x) for x in ast.walk(node)):
+        if outer is None and any(
+            isinstance(x, ast.IfExp) and _needs_variable(x) for x in ast.walk(node)
+        ):
             node = _OptionalsAsStatements().visit(copy.deepcopy(node))
         self._scope = scope = (
             _Scope(node) if isinstance(node, ast.FunctionDef) and _can_stage(node) else None
@@ -359,6 +400,27 @@ class StagingRewriter(ExpressionRewriter):
 
     def _statement(self, node: ast.stmt, rest: Sequence[ast.stmt] = ()) -> list[ast.stmt]:
         assert self._scope is not None
+        labels = self._scope.labels and self._scope.labels & _read_at_head(node)
+        returns_itself = not self._scope.has_returns and RETURNS in _jumps_in([node])
+        if not labels or returns_itself or self._scope.depth >= _DEEPEST:
+            return self._lowered(node, rest)
+        self._scope.depth += 2
+        lowered = self._lowered(node, rest)
+        self._scope.depth -= 2
+        site = self._site_of("choice of labels", node, [node, *rest])
+        return self._for_each_label(labels, site, lowered, node)
+
+    def _for_each_label(
+        self, labels: Names, site: ast.expr, body: list[ast.stmt], place: ast.AST
+    ) -> list[ast.stmt]:
+        name, names = self._new_name("cases"), map(self._mangled, sorted(labels))
+        cases = ask("cases", place, load(_FRAME, place), site, *map(ast.Constant, names))
+        target = ast.Name(self._new_name("item"), ast.Store())
+        runs = ast.For(target, load(name, place), _watched(body, name, place), [])
+        return [_set(name, cases, place), at(place, runs)]
+
+    def _lowered(self, node: ast.stmt, rest: Sequence[ast.stmt]) -> list[ast.stmt]:
+        assert self._scope is not None
         match node:
             case ast.If(test=test, body=body, orelse=orelse):
                 arms = (
@@ -437,12 +499,16 @@ class StagingRewriter(ExpressionRewriter):
         facts = tuple(sorted(jumps | ({RAN_OUT} if is_while else set()))), is_pure
         later = head | after if BREAKS in jumps else head
         site = self._full_site("while" if is_while else "for", node, parts, head, later, *facts)
-        body = self._nested(node.body, 2 + is_while)
+        labels = scope.labels & read_in(node.test) if isinstance(node, ast.While) else NONE
+        body = self._nested(node.body, 2 + is_while + 2 * bool(labels))
         if isinstance(node, ast.While):
             arms = self._full_site("", node, parts, head | assigned_in(node.test), later)
             body = self._branch(
                 arms, self._test(node.test), body, [_set(JUMP, RAN_OUT, node)], node, name
             )
+            if labels:
+                each = self._full_site("choice of labels", node, parts, head, later)
+                body = self._for_each_label(labels, each, body, node)
             given = []
         else:
             body.insert(
