@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from functrans._array.array import Array, cell_of
+from functrans._array.cell import Cell
 from functrans._array.kinds import ARRAY
 from functrans._core.errors import FuncTransError, deferral
 from functrans._core.source import line_of
@@ -51,30 +52,33 @@ def merge(holds: Value | None, arms: Sequence[Arm], lifted: Lifted, site: Hashab
         results = apply_op(cond, [holds, *operands], {"branches": tuple(programs)})
     count = len(arms[0].results)
     supply, made = iter(results[count:]), list[Array]()
+    # Before the writes, the first of which makes a plain array's cell seem new.
+    sources = [
+        [list(filter(arm.body.level.is_outer, with_doubles(x.cell))) for x in own]
+        for arm, own in zip(arms, numbers, strict=True)
+    ]
     for key, slot in slots.items():
         slot.put(built(patterns[key], supply, made))
-    for arm, own_numbers in zip(arms, numbers, strict=True):
-        _make_doubles(made, own_numbers, arm.body, site)
+    for own_numbers, outer in zip(numbers, sources, strict=True):
+        _make_doubles(made, own_numbers, outer, site)
     return results[:count]
 
 
 def _make_doubles(
-    made: Sequence[Array], numbers: Sequence[Number], body: Body, site: Hashable
+    made: Sequence[Array], numbers: Sequence[Number], outer: Sequence[list[Cell]], site: Hashable
 ) -> None:
+    """``outer`` has the arrays from before the branch that each number may be."""
     arrays = [
-        (cell_of(x), y.cell)
-        for x, y in zip(made, numbers, strict=True)
+        (cell_of(x), y.cell, others)
+        for x, y, others in zip(made, numbers, outer, strict=True)
         if y.cell and y.kind is ARRAY
     ]
     twins = [
-        (a, b)
-        for (a, one), (b, other) in itertools.combinations(arrays, 2)
+        (a, [b])
+        for (a, one, _), (b, other, _) in itertools.combinations(arrays, 2)
         if may_be_one(one, other)
     ]
-    outer = [
-        (cell, list(filter(body.level.is_outer, with_doubles(source)))) for cell, source in arrays
-    ]
-    for cell, others in (*outer, *((a, [b]) for a, b in twins)):
+    for cell, others in (*((cell, others) for cell, _, others in arrays), *twins):
         make_doubles(cell, others, site)
 
 

@@ -1,4 +1,4 @@
-"""Small generated programs with few values, so that a write often changes nothing when it is traced.
+"""Generated programs with so few values that a write often changes nothing when it is traced.
 
 Staging finds what a body does by what it changes, and these are the cases in which that is subtle.
 """
@@ -128,3 +128,28 @@ def test_it_gives_pythons_result_and_state(seed, tmp_path):
         got = [*compiled(x, ours), ours.a, ours.u]
         want = [f(x, plain), g(x, eager)[1], plain.a, plain.u]
         np.testing.assert_allclose(np.hstack(got), np.hstack(want), 1e-7, 1e-7, err_msg=source)
+
+
+def test_an_arm_may_give_a_variable_the_value_that_it_had():
+    def f(x):
+        sign = 1
+        if x > 0:  # noqa: SIM108
+            sign = 1
+        else:
+            sign = -1
+        return sign * x
+
+    assert list(map(ft.jit(f), [2.0, -3.0])) == [2, 3]
+
+
+def test_one_arm_names_a_plain_array_that_the_other_writes_to():
+    def f(x):
+        plain, chosen = np.zeros(2), np.ones(2)
+        if x > 0:
+            plain[0] = 2.0
+        else:
+            chosen = plain
+        plain[1] = 5.0
+        return x * chosen[1]
+
+    assert list(map(ft.jit(f), [2.0, -3.0])) == [2, -15]
