@@ -7,10 +7,12 @@ from typing import Any
 import numpy as np
 
 from functrans._array.array import Array, detached, read
+from functrans._array.boxes import limits
 from functrans._array.kinds import SCALAR, WEAK
 from functrans._array.operands import NUMBERS, require, value_of
 from functrans._array.registry import implements
 from functrans._array.ufuncs import COMPARISONS, apply
+from functrans._array.windows import integer_of, speculate, varies
 from functrans._core.dispatch import Tensor, decide
 from functrans._core.errors import UnsupportedError
 from functrans._core.source import user_line
@@ -39,8 +41,10 @@ def python_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
     if ufunc in (np.left_shift, np.right_shift) and float not in types and complex not in types:
         require(np.greater_equal(numbers[1], 0), ValueError, "negative shift count")
     if ufunc is np.power:
-        if types == [int, int] and numbers[1] < 0:
+        if types == [int, int] and _gives_a_fraction(*numbers):
             return python_arithmetic(ufunc, numbers[0] * 1.0, numbers[1])
+        if types == [int, int] and type(numbers[0]) is int and numbers[0] == -1:
+            return 1 - 2 * (numbers[1] & 1)
         if types[1] is float and types[0] is not complex:
             base, power = map(detached, numbers)
             is_real = ~np.less(base, 0) | (np.trunc(power) == power)
@@ -60,6 +64,17 @@ def python_arithmetic(ufunc: np.ufunc, *numbers: Any) -> Any:
     if hasattr(out, "_magnitude_of"):  # so that `abs(x) ** 2` is smooth at zero, as for arrays
         number._magnitude_of = out._magnitude_of
     return number
+
+
+def _gives_a_fraction(base: object, power: int) -> bool:
+    """In a staged loop, a power that is a float in any step is one in all."""
+    if not varies(power):
+        return power < 0
+    low, high = limits(integer_of(power))
+    if low < 0 and (high <= 0 or (type(base) is int and abs(base) == 1)):
+        return True
+    speculate(value_of(power >= 0), "the power of an integer is negative in only some steps")
+    return False
 
 
 def _is_known_to_fit(integer: Any) -> bool:

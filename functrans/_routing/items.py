@@ -105,6 +105,8 @@ def set_item(value: Any, target: Any, key: Any) -> None:
         return
     journal = current_journal.get()
     if cls is list:
+        if type(key) is Array and varies(key) and journal and journal.stager:
+            journal.stager.hear_store(target, value)
         if journal is not None and id(target) not in journal.covered:
             journal.note_contents(target)
         target[key] = overlaid(value) if type(key) is slice else value

@@ -83,7 +83,7 @@ def _type(*args: Any, **kwargs: Any) -> Any:
     cls = type(args[0])
     if cls is Array or cls is Size:
         return args[0].__class__
-    return getattr(cls, "_imitated", cls) if issubclass(cls, ArrayLike) else cls
+    return getattr(cls, "_imitated", cls)
 
 
 def _delegating(function: Callee) -> Callee:

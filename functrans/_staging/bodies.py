@@ -225,7 +225,7 @@ class Body:
         for position in range(len(changed)):
             changed[position][0].set(changed[position][1])
         try:
-            return Privacy([others, changed], _is_beyond_doubt).is_private
+            return Privacy([*others, changed], _is_beyond_doubt).is_private
         finally:
             for position in range(len(changed)):
                 changed[position][0].set(changed[position][2])

@@ -8,6 +8,7 @@ import contextlib
 import copy
 import itertools
 from collections.abc import Collection, Iterator, Sequence
+from typing import cast
 
 from functrans._routing.rewrite import CELLS, Rewriter, at
 from functrans._staging.liveness import NONE, Names
@@ -15,6 +16,10 @@ from functrans._staging.liveness import NONE, Names
 HOOKS = "<functrans staging>"  # a placeholder among the constants
 _EMIT, _ITEM, _LEFT, _MIDDLE = "<emit>", "<item>", "<left>", "<middle>"
 _GATHERERS = frozenset({"sum", "min", "max", "any", "all", "list"})
+_SOURCES = (
+    *("range", "ndindex", "enumerate", "zip", "reversed", "tqdm"),
+    *("product", "count", "pairwise", "permutations", "combinations", "_with_replacement"),
+)
 _NEED_THEIR_FRAME = frozenset({"super", "locals", "vars", "eval", "exec", "dir"})
 
 
@@ -136,6 +141,9 @@ class ExpressionRewriter(Rewriter):
             ) if name in self._lacking:
                 test = ask("is_none", node, node.left, ast.Constant(name))
                 return test if isinstance(op, ast.Is) else ask("negated", node, test)
+            case ast.Compare(key, [ast.In() | ast.NotIn() as op], [table]) if self._is_in_function:
+                is_negated = ast.Constant(isinstance(op, ast.NotIn))
+                return ask("is_in", node, self.visit(key), self.visit(table), is_negated)
         if len(sides) == 2 or not self._can_defer(node):
             return self._formula(node)
         if any(isinstance(x, ast.Call) for side in sides[1:-1] for x in ast.walk(side)):
@@ -157,9 +165,7 @@ class ExpressionRewriter(Rewriter):
         if not isinstance(node, ast.Call) or any(isinstance(x, ast.Starred) for x in node.args[1:]):
             return self.visit(node)
         name = getattr(node.func, "id", getattr(node.func, "attr", ""))
-        if not name.endswith(
-            ("range", "ndindex", "enumerate", "zip", "reversed", "product", "tqdm")
-        ):
+        if not name.endswith(_SOURCES):
             return self.visit(node)
         call = ask("called", node, self.visit(node.func), *map(self._source, node.args))
         vars(call)["keywords"] = list(map(self.visit, node.keywords))
@@ -167,8 +173,16 @@ class ExpressionRewriter(Rewriter):
 
     def _visit_List(self, node: ast.List) -> ast.expr:
         routed = self._children(node)
-        is_begun = isinstance(node.ctx, ast.Load) and len(node.elts) <= 2 and self._is_in_function
-        return ask("list_made", node, routed, self._site("list", node)) if is_begun else routed
+        return self._new_list(routed, node) if isinstance(node.ctx, ast.Load) else routed
+
+    def _new_list(self, routed: ast.expr, place: ast.AST) -> ast.expr:
+        """What may give a list that nothing else refers to."""
+        site = self._site("list", place, getattr(place, "end_col_offset", 0))
+        return ask("list_made", place, routed, site) if self._is_in_function else routed
+
+    def _visit_BinOp(self, node: ast.BinOp | ast.UnaryOp | ast.Compare) -> ast.expr:
+        is_list = any(isinstance(x, ast.List) for x in ast.iter_child_nodes(node))
+        return self._new_list(self._formula(node), node) if is_list else self._formula(node)
 
     def _visit_ListComp(self, node: ast.ListComp) -> ast.expr:
         if not self._can_defer(node):
@@ -181,10 +195,23 @@ class ExpressionRewriter(Rewriter):
                 name in _GATHERERS and self._can_defer(node)
             ):
                 return self._gathered(self.visit(node.func), terms)
-            case ast.Call(ast.Name(id="len" | "bool"), [value], []) if not isinstance(
+            case ast.Call(ast.Name(id="len" | "bool" | "sum"), [value], []) if not isinstance(
                 value, ast.Starred
             ):
                 return ask("measured", node, node.func, self.visit(value))
+            case ast.Call(ast.Name(id="list"), [_], []) | ast.Call(
+                ast.Attribute(attr="tolist"), [], []
+            ):
+                given = map(self.visit, (node.func, *node.args))
+                return ask("listed", node, self._site("listed", node), *given)
+            case ast.Call(ast.Attribute(table, "get"), [key, default], []) if not any(
+                isinstance(x, ast.Starred) for x in node.args
+            ):
+                return ask("get", node, *map(self.visit, (table, key, default)))
+            case ast.Call(ast.Attribute(attr="append"), [ast.List() | ast.Dict() as row], []):
+                routed = cast(ast.Call, super()._visit_Call(node))
+                routed.args = [ask("fresh", row, self._children(row))]
+                return routed
         return super()._visit_Call(node)
 
     def _gathered(self, function: ast.expr, node: ast.ListComp | ast.GeneratorExp) -> ast.expr:

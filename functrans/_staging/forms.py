@@ -288,11 +288,11 @@ def built(pattern: Form, values: Iterator[Value], made: list[Array]) -> Stored:
             made.append(Array(position := next(values), None, WEAK))
             return OneOf([x.item for x in options], position)
         case Compound(cls, keys, parts):
-            return _assembled(cls, keys, [built(part, values, made) for part in parts])
+            return assembled(cls, keys, [built(part, values, made) for part in parts])
     return MISSING if pattern is None else pattern.item
 
 
-def _assembled(cls: type, keys: Sequence[Stored], items: list[Stored]) -> object:
+def assembled(cls: type, keys: Sequence[Stored], items: list[Stored]) -> object:
     if issubclass(cls, tuple):
         return tuple.__new__(cls, items)
     if cls is list or cls is dict:

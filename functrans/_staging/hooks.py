@@ -16,9 +16,9 @@ from functrans._array.kinds import WEAK
 from functrans._array.windows import Window, speculate
 from functrans._core.dispatch import Tensor, decide, open_body
 from functrans._core.spec import Value
-from functrans._routing.hooks import call
+from functrans._routing.hooks import call, searched, tested
 from functrans._routing.recompiled import Dialect
-from functrans._staging import branches, expressions
+from functrans._staging import branches, expressions, tables
 from functrans._staging.branches import Branch, run_either, traced_truth
 from functrans._staging.comprehensions import each as each
 from functrans._staging.comprehensions import gathered as gathered
@@ -32,6 +32,7 @@ from functrans._staging.rewrite import StagingRewriter
 from functrans._staging.sites import Frame, Site
 from functrans._staging.sources import called as called
 from functrans._staging.stager import EXPLAINING, Stager, current_stager
+from functrans._staging.tables import get as get
 from functrans._state.journal import current_journal
 from functrans._state.places import MISSING, Stored
 
@@ -81,9 +82,27 @@ def raising() -> None:
         body.is_raising = True
 
 
-def list_made(items: list[Stored], site: Facts) -> list[Stored] | Growing:
+def _any_stager() -> Stager | None:
     stager = journal.stager if (journal := current_journal.get()) else None
-    return stager.list_made(items, site) if isinstance(stager, Stager) else items
+    return stager if isinstance(stager, Stager) else None
+
+
+def list_made(items: Stored, site: Facts) -> Stored:
+    stager = _any_stager() if type(items) is list else None
+    return stager.list_made(items, site) if stager else items
+
+
+def listed(site: Facts, function: Callable[..., object], *args: object) -> Stored:
+    """A call of what is named ``list`` or ``tolist``, and so may give a new list."""
+    items = call(function, *args)()
+    is_new = function is list or type(getattr(function, "__self__", None)) in (np.ndarray, Array)
+    return list_made(items, site) if is_new else items
+
+
+def fresh(row: object) -> object:
+    if stager := _any_stager():
+        stager.fresh[id(row)] = row
+    return row
 
 
 # Expressions
@@ -126,8 +145,16 @@ def negated(x: object) -> bool | Array:
     return _as_bool(~truth)
 
 
+def is_in(key: object, table: Stored, is_negated: bool) -> object:
+    if (found := tables.contains(key, table)) is None:
+        found = tested(key) in searched(table)
+    return negated(found) if is_negated else found
+
+
 def measured(function: Callable[[Any], object], x: Any) -> object:
-    """A call of ``len`` or ``bool``, which Python would not let give a traced value."""
+    """A call of ``len`` or ``bool``, which Python would not let give a traced value, or ``sum``."""
+    if function is sum and type(x) is Growing and (total := x.total()) is not None:
+        return total
     if function is len:
         return x.shape[0] if type(x) is Window else x.length if type(x) is Growing else length_of(x)
     if function is bool and current_stager() and (truth := traced_truth(x)) is not None:

@@ -1,19 +1,20 @@
-"""A list that a staged loop appends to. It is rows of arrays from its birth, and passes for a list.
+"""A list that a staged loop fills. It is rows of arrays from its birth, and passes for a list.
 
-A real list cannot be swapped for one, since anything may refer to it. So a trace that finds such an
-append begins again, knowing that the list made at that place in the source is to be a ``Growing``.
+A real list cannot be swapped for one, since anything may refer to it. So a trace that finds an
+append, or a write at an index that varies, begins again. It then knows that the list made at that
+place in the source is to be a ``Growing``.
 """
 
 import functools
 import operator
 import sys
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from functrans._array.array import Array
-from functrans._array.boxes import Span, as_value
+from functrans._array.boxes import Integer, Span, as_value
 from functrans._array.callers import ufunc_protocol
 from functrans._array.constants import run_on_foreign
 from functrans._array.foreign import Role
@@ -25,8 +26,8 @@ from functrans._core.dispatch import Level, decide, open_body
 from functrans._core.errors import NotStaged, not_staged
 from functrans._core.spec import NDArray
 from functrans._ops.control import check
-from functrans._staging.forms import Compound, Form, Mismatch, Number, built, join
-from functrans._staging.rows import Plan, Rows, form_of_item
+from functrans._staging.forms import Compound, Form, Mismatch, Number, assembled, built, join
+from functrans._staging.rows import Fresh, Plan, Rows, columns_of, form_of_item, pattern_of
 from functrans._state.journal import assign, current_journal
 from functrans._state.places import Item, Stored
 
@@ -35,43 +36,75 @@ class Replanned(NotStaged):
     """The plan of some list has changed, so the trace must begin again."""
 
 
+def _checked(rows: Rows, key: object, use: str) -> Integer:
+    index = rows.span.wrapped(integer_of(key))
+    check(rows.span.holds(index), error=functools.partial(IndexError, f"{use} index out of range"))
+    return index
+
+
+def _as_one(rows: Rows) -> Array | None:
+    """The columns side by side, if each item is a number, an array, or a sequence of scalars."""
+    match rows.plan.pattern:
+        case Number():
+            return rows.columns[0]
+        case Compound(cls, _, parts) if cls is not dict and parts:
+            if all(isinstance(x, Number) and not x.shape for x in parts):
+                return cast(Array, np.stack(rows.columns, axis=1))
+    return None
+
+
 class Growing(ArrayLike):
     _role: ClassVar[Role] = Role.WINDOW
     _imitated: ClassVar[type] = list
     __hash__ = None  # type: ignore[assignment]
 
     def __init__(
-        self, items: Iterable[object], plans: dict[Hashable, Plan], origin: Hashable
+        self, items: list[Stored], plans: dict[Hashable, Plan], origin: Hashable, fresh: Fresh
     ) -> None:
-        self._rows, self._plans, self._origin = (
-            Rows(plans[origin], origin, Level.newest),
-            plans,
-            origin,
-        )
+        self._plans, self._origin, self._fresh = plans, origin, fresh
+        self._rows = Rows(plan := plans[origin], origin, Level.newest)
         self._real: list[Stored] | None = None  # what it is, once it has been changed otherwise
         self._home = open_body.get()
-        self.extend(items)
+        pattern = pattern_of(items) if 2 < len(items) <= plan.room else None
+        if isinstance(pattern, Number) and not pattern.shape and self._fits(pattern):
+            self._rows.begin_with(columns_of(items, plan.pattern))
+        else:
+            self.extend(items)
 
     @property
     def rows(self) -> Rows | None:
         self._rows.witness.prepare_for_use()
         return self._rows if self._real is None else None
 
+    def _fits(self, form: Form) -> bool:
+        """If it does not, a body has the trace begin again with wider rows."""
+        plan = self._rows.plan
+        try:
+            pattern: Form = join(plan.pattern, form)
+        except Mismatch:
+            pattern = None
+        if pattern != plan.pattern and open_body.get() is not self._home:
+            if pattern is None:
+                raise not_staged("it puts items of different types in one list")
+            self._plans[self._origin] = plan._replace(pattern=pattern)
+            raise Replanned("")
+        return pattern == plan.pattern
+
+    def _site(self) -> Hashable:
+        return getattr(open_body.get(), "site", None) or self._origin
+
     def append(self, item: object) -> None:
-        if (rows := self.rows) is not None:
-            form, body = form_of_item(item), open_body.get()
-            try:
-                pattern: Form = join(rows.plan.pattern, form)
-            except Mismatch:
-                pattern = None
-            if pattern == rows.plan.pattern:
-                return rows.append(form, getattr(body, "site", None) or self._origin)
-            if body is not self._home:
-                if pattern is None:
-                    raise not_staged("it appends items of different types to one list")
-                self._plans[self._origin] = rows.plan._replace(pattern=pattern)
-                raise Replanned("")
-        return self._changed().append(item)
+        if (rows := self.rows) is not None and self._fits(form := form_of_item(item, self._fresh)):
+            rows.append(form, self._site())
+        else:
+            self._changed().append(item)
+
+    def __setitem__(self, key: Any, item: object) -> None:
+        rows = None if type(key) is slice else self.rows
+        if rows is not None and self._fits(form := form_of_item(item)):
+            rows.store(_checked(rows, key, "list assignment"), form, self._site())
+        else:
+            self._changed()[key] = item
 
     def extend(self, items: Iterable[object]) -> None:
         for item in list(items):
@@ -92,12 +125,20 @@ class Growing(ArrayLike):
 
     def stacked(self) -> Window | Array | None:
         """What ``np.array`` makes of it, if its length can be left open."""
-        if (rows := self.rows) is None or not isinstance(rows.plan.pattern, Number):
+        if (rows := self.rows) is None or (column := _as_one(rows)) is None:
             return None
-        [column] = rows.columns
         if isinstance(rows.count, int):
             return column[: rows.count].copy() if rows.count else None
         return Window.of(column.copy(), [rows.span, *map(Span.whole, column.shape[1:])])
+
+    def total(self) -> object:
+        """Its ``sum``, if it is of floats."""
+        pattern = self._rows.plan.pattern
+        is_of_floats = isinstance(pattern, Number) and pattern.dtype in (float, complex)
+        if not is_of_floats or (stacked := self.stacked()) is None:
+            return None
+        total = stacked.sum(axis=0)
+        return total.item() if cast(Number, pattern).kind is WEAK else total
 
     def _as_operand(self) -> Array:
         found = self.stacked()
@@ -138,10 +179,7 @@ class Growing(ArrayLike):
     def __getitem__(self, key: Any) -> Stored:
         if (rows := self.rows) is None or type(key) is slice:
             return self._listed()[key]
-        error = functools.partial(IndexError, "list index out of range")
-        index = rows.span.wrapped(integer_of(key))
-        check(rows.span.holds(index), error=error)
-        return rows.item(index)
+        return rows.item(_checked(rows, key, "list"))
 
     def __iadd__(self, items: Iterable[object]) -> "Growing":
         self.extend(items)
@@ -170,7 +208,7 @@ def _as_a_list(name: str, changes: bool) -> Callable[..., object]:
     return method
 
 
-for _name in ("insert", "pop", "remove", "clear", "sort", "reverse", "__setitem__", "__delitem__"):
+for _name in ("insert", "pop", "remove", "clear", "sort", "reverse", "__delitem__"):
     setattr(Growing, _name, _as_a_list(_name, changes=True))
 for _name in ("index", "count", "copy"):
     setattr(Growing, _name, _as_a_list(_name, changes=False))
@@ -227,7 +265,7 @@ def plainly(pattern: Form, row: Iterator[Any]) -> object:
             else item
         )
     if isinstance(pattern, Compound):
-        return tuple.__new__(pattern.cls, [plainly(part, row) for part in pattern.parts])
+        return assembled(pattern.cls, pattern.keys, [plainly(part, row) for part in pattern.parts])
     return built(pattern, row, [])
 
 

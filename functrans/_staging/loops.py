@@ -13,9 +13,10 @@ from collections.abc import Generator, Iterator
 
 import numpy as np
 
-from functrans._array.array import Array, read
+from functrans._array.array import Array, cell_of, read
 from functrans._array.boxes import Integer, as_value, at_least, plus
 from functrans._array.kinds import WEAK
+from functrans._array.overlays import overlaid, owner_of
 from functrans._array.windows import speculate
 from functrans._core.dispatch import Tensor, decide, open_body
 from functrans._core.errors import not_staged
@@ -223,15 +224,20 @@ class Loop:
         return True
 
     def _refuse_changes_to_source(self, body: Body) -> None:
+        kept = list(map(overlaid, self._source.lists if self._source else ()))
         owners = {
             id(x)
-            for items in (self._source.lists if self._source else ())
-            for x in (items, getattr(items, "__dict__", items))
+            for items in kept
+            for x in (
+                owner_of(items) if type(items) is np.ndarray else items,
+                getattr(items, "__dict__", items),
+            )
         }
-        if any(
-            id(record.owner) in owners and record.is_changed() for record in body.journal.records()
+        cells = {cell_of(x).root for x in kept if type(x) is Array}
+        if any(id(x.owner) in owners and x.is_changed() for x in body.journal.records()) or any(
+            x.cell in cells and x.cell.writes != x.writes for x in body.level.touched.values()
         ):
-            raise not_staged("it changes the list that it goes over")
+            raise not_staged("it changes what it goes over")
 
     def _meets_nothing_traced(self, steps: Steps, program: Program) -> bool:
         """Python had better run it, so that its results stay fit for any use."""

@@ -2,8 +2,8 @@
 
 import functools
 import math
-from collections.abc import Hashable, Sequence
-from typing import NamedTuple
+from collections.abc import Container, Hashable, Sequence
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from functrans._array.cell import Cell
 from functrans._array.kinds import ARRAY, WEAK
 from functrans._array.layout import dense
 from functrans._array.windows import integer_of
+from functrans._core import pytree
 from functrans._core.dispatch import Tensor
 from functrans._core.errors import Foreseen, not_staged
 from functrans._core.source import user_line
@@ -34,10 +35,14 @@ from functrans._staging.forms import (
 )
 from functrans._staging.levels import open_bodies
 from functrans._state.journal import assign
-from functrans._state.places import ATOMS, Item, Stored
+from functrans._state.places import Item, Stored
 
 _FIRST_GUESS = 4096  # rows, if their number is not known
 _MOST_BYTES_ON_A_GUESS = 2**23
+_NUMBERS = frozenset({float, bool, complex, np.float64, int})
+
+# The lists and dicts that were written out in a call of `append`, so that only its list has them.
+Fresh: TypeAlias = dict[int, object]
 
 
 class Outgrown(Foreseen):
@@ -55,8 +60,56 @@ class Plan(NamedTuple):
     room: int
 
 
-def form_of_item(item: object) -> Form:
-    return Dissection(lambda _: False).form_of(item)
+class _ReadOnly:
+    """A list or a dict that is read from rows is a copy, so a write to it would be lost."""
+
+    def _refuse(self, *args: object, **kwargs: object) -> None:
+        raise not_staged("it changes an item of a list that a loop has gathered")
+
+    __setitem__ = __delitem__ = __iadd__ = __imul__ = __ior__ = _refuse
+    append = extend = insert = remove = reverse = sort = _refuse
+    clear = pop = popitem = setdefault = update = _refuse
+
+
+class _ListRow(_ReadOnly, list[object]):  # type: ignore[misc]
+    _imitated = list
+
+
+class _DictRow(_ReadOnly, dict[object, object]):  # type: ignore[misc]
+    _imitated = dict
+
+
+pytree.register(_ListRow, lambda x: (list(x), None), lambda _, items: list(items))
+pytree.register(
+    _DictRow,
+    lambda x: (list(x.values()), tuple(x)),
+    lambda keys, items: dict(zip(keys, items, strict=True)),
+)
+
+
+def form_of_item(item: object, fresh: Container[int] = ()) -> Form:
+    return Dissection(lambda x: id(x) in fresh).form_of(item)
+
+
+def pattern_of(items: Sequence[object], fresh: Container[int] = ()) -> Form:
+    """What all of some items fit. None if nothing does."""
+    numbers = {type(x): x for x in items if type(x) in _NUMBERS}  # one of a type will do for all
+    others = (x for x in items if type(x) not in _NUMBERS)
+    try:
+        forms = (without_constants(form_of_item(x, fresh)) for x in (*numbers.values(), *others))
+        return functools.reduce(join, forms)
+    except Mismatch:
+        return None
+
+
+def columns_of(items: Sequence[object], pattern: Form, fresh: Container[int] = ()) -> list[Value]:
+    if isinstance(pattern, Number) and _NUMBERS.issuperset(map(type, items)):
+        with np.errstate(all="ignore"):
+            column = np.array(items, pattern.dtype)
+        if column.tolist() == list(items):  # or some would lose digits, or are NaN
+            return [column]
+    rows = [values_of(list(numbers_in(form_of_item(x, fresh), pattern))) for x in items]
+    return [stack(*column, axis=0) for column in zip(*rows, strict=True)]
 
 
 def without_constants(form: Form) -> Form:
@@ -105,14 +158,22 @@ class Rows:
         size = self.count if isinstance(self.count, int) else self.plan.room
         return Span(0, self.count, 1, size, is_likely_full=False)
 
+    def begin_with(self, columns: Sequence[Value]) -> None:
+        self.length = int(columns[0].shape[0])
+        for column, values in zip(self.columns, columns, strict=True):
+            column[: self.length] = Array(values)
+
+    def store(self, index: Integer, form: Form, site: Hashable) -> None:
+        numbers = list(numbers_in(form, self.plan.pattern))
+        for column, value in zip(self.columns, values_of(numbers), strict=True):
+            cell_of(column).scatter(put, layout_of(column), (0,), [as_value(index)], value)
+        for number in numbers:
+            make_doubles(self.witness, with_doubles(number.cell) - {self.witness}, site)
+
     def append(self, form: Form, site: Hashable) -> None:
         count = as_value(self.count)
         check(count < as_index(self.plan.room), error=functools.partial(_outgrown, self._owner))
-        numbers = list(numbers_in(form, self.plan.pattern))
-        for column, value in zip(self.columns, values_of(numbers), strict=True):
-            cell_of(column).scatter(put, layout_of(column), (0,), [count], value)
-        for number in numbers:
-            make_doubles(self.witness, with_doubles(number.cell) - {self.witness}, site)
+        self.store(self.count, form, site)
         after = plus(self.count, 1)
         assign(
             Item(vars(self), "length"),
@@ -133,34 +194,15 @@ def item_of(pattern: Form, values: Sequence[Value]) -> Stored:
     for array in made:
         if array._kind is ARRAY:
             array.setflags(write=False)
-    return item
+    return _ListRow(item) if type(item) is list else _DictRow(item) if type(item) is dict else item
 
 
 def item_at(items: Sequence[object], index: Integer) -> object:
     """An item of a list of numbers, or of tuples of them, by an index that may be traced."""
     if isinstance(index, int):
         return items[index]
-    columns: list[Value] | None
-    if len(set(map(type, items))) == 1 and type(items[0]) in ATOMS:
-        pattern = without_constants(form_of_item(items[0]))
-        columns = (
-            [np.array(items)] if np.array(items).dtype == getattr(pattern, "dtype", 0) else None
-        )
-    else:
-        pattern, columns = _columns(list(map(form_of_item, items)))
-    if not columns:
+    if (pattern := pattern_of(items)) is None or not (columns := columns_of(items, pattern)):
         raise not_staged(
             "it goes over, or picks from, a list whose items are not numbers of one type"
         )
     return item_of(pattern, [take(x, index, key=(), axes=(0,)) for x in columns])
-
-
-def _columns(forms: Sequence[Form]) -> tuple[Form, list[Value] | None]:
-    try:
-        patterns = list(map(without_constants, forms))
-    except Mismatch:
-        return None, None
-    if not patterns or patterns.count(patterns[0]) < len(patterns):
-        return None, None
-    rows = [values_of(list(numbers_in(form, patterns[0]))) for form in forms]
-    return patterns[0], [stack(*column, axis=0) for column in zip(*rows, strict=True)]

@@ -1,6 +1,7 @@
 """What a ``for`` loop goes over, as a count and a function from a position to an item."""
 
 import functools
+import gc
 import itertools
 import math
 import operator
@@ -14,6 +15,7 @@ from functrans._array.boxes import (
     Integer,
     as_integer,
     as_value,
+    at_least,
     at_most,
     limits,
     plus,
@@ -23,11 +25,15 @@ from functrans._array.kinds import WEAK
 from functrans._array.windows import Window, integer_of
 from functrans._core.dispatch import Tensor
 from functrans._core.sizes import Size
-from functrans._core.spec import as_index
+from functrans._core.spec import NDArray, as_index
 from functrans._ops.ufuncs import floor_divide, remainder
 from functrans._routing.hooks import call, get_item, iterable
 from functrans._staging.lists import Growing
 from functrans._staging.rows import item_at
+
+_DICTS = frozenset({dict, type({}.keys()), type({}.values()), type({}.items())})
+_ENDLESS = 2**62 - 1
+_MOST_SELECTIONS = 2**24  # each takes a row of a table
 
 
 def as_number(x: Integer) -> Any:
@@ -35,9 +41,12 @@ def as_number(x: Integer) -> Any:
 
 
 class Source:
-    """``plain`` gives Python's own iterable. ``lists`` must not change while it is in use."""
+    """``plain`` gives Python's own iterable. ``lists`` must not change while it is in use.
 
-    __slots__ = ("count", "item", "lists", "plain")
+    ``arrays`` may, and its items then show that.
+    """
+
+    __slots__ = ("arrays", "count", "item", "lists", "plain")
 
     def __init__(
         self,
@@ -45,8 +54,10 @@ class Source:
         item: Callable[[Integer], object],
         plain: Callable[[], Iterable[object]],
         lists: Sequence[object] = (),
+        arrays: Sequence[NDArray | Array] = (),
     ) -> None:
         self.count, self.item, self.plain, self.lists = count, item, plain, lists
+        self.arrays = arrays
 
 
 def source_of(x: Any) -> Source | None:
@@ -56,13 +67,15 @@ def source_of(x: Any) -> Source | None:
     if cls is range:
         return _range(x.start, x.stop, x.step) if max(abs(x.start), abs(x.stop)) < 2**62 else None
     if cls in (np.ndarray, Array, Window) and x.ndim and x.dtype.kind in "biufc":
-        return Source(
-            integer_of(x.shape[0]), lambda k: get_item(x, as_number(k)), lambda: iterable(x)
-        )
+        count = integer_of(x.shape[0])
+        return Source(count, lambda k: get_item(x, as_number(k)), lambda: iterable(x), (), [x])
     if cls is Growing and (rows := x.rows) is not None:
         return Source(rows.count, rows.item, lambda: x, [rows])
     if cls is list or cls is tuple:
         return Source(len(x), functools.partial(item_at, x), lambda: x, [x] * (cls is list))
+    if cls in _DICTS:
+        owner = x if cls is dict else gc.get_referents(x)[0]
+        return Source(len(x), lambda k: item_at(list(x), k), lambda: x, [owner])
     return None
 
 
@@ -90,6 +103,7 @@ def _enumerate(items: Source, start: Any = 0) -> Source:
         lambda k: (as_number(plus(integer_of(start), k)), items.item(k)),
         plain,
         items.lists,
+        items.arrays,
     )
 
 
@@ -101,6 +115,7 @@ def _zip(*each: Source, strict: bool = False) -> Source | None:
         lambda k: tuple(x.item(k) for x in each),
         lambda: zip(*(x.plain() for x in each), strict=strict),
         [items for x in each for items in x.lists],
+        [array for x in each for array in x.arrays],
     )
 
 
@@ -108,7 +123,53 @@ def _reversed(items: Source) -> Source:
     def item(k: Integer) -> object:
         return items.item(plus(plus(items.count, -1), k, -1))
 
-    return Source(items.count, item, lambda: map(item, range(as_number(items.count))), items.lists)
+    def plain() -> Iterator[object]:
+        return map(item, range(as_number(items.count)))
+
+    return Source(items.count, item, plain, items.lists, items.arrays)
+
+
+def _read_early(*each: Source) -> list[object]:
+    """The ``lists`` of a source that, in Python, takes items before they are due."""
+    vectors = [x for source in each for x in source.arrays if x.ndim == 1]
+    return [*(items for x in each for items in x.lists), *vectors]
+
+
+def _count(start: object = 0, step: object = 1) -> Source | None:
+    if type(start) is not int or type(step) is not int or step != 1 or not 0 <= start < 2**32:
+        return None
+    return _range(start, _ENDLESS)
+
+
+def _pairwise(items: Source) -> Source:
+    return Source(
+        at_least(plus(items.count, -1), 0),
+        lambda k: (items.item(k), items.item(plus(k, 1))),
+        lambda: itertools.pairwise(items.plain()),
+        _read_early(items),
+    )
+
+
+def _selections(
+    select: Callable[[Iterable[object], int], Iterator[tuple[object, ...]]],
+    number: Callable[[int, int], int],
+    items: Source,
+    r: int | None = None,
+) -> Source | None:
+    """``combinations`` and its kin, by way of a table of the positions that they take."""
+    if not isinstance(n := items.count, int) or type(r) is not int or not 0 < r <= n:
+        return None
+
+    @functools.cache
+    def table() -> Array:
+        positions = itertools.chain.from_iterable(select(range(n), r))
+        return Array(np.fromiter(positions, np.intp).reshape(-1, r))
+
+    def item(k: Integer) -> object:
+        return tuple(items.item(integer_of(table()[as_number(k), column])) for column in range(r))
+
+    source = Source(number(n, r), item, lambda: select(items.plain(), r), _read_early(items))
+    return source if number(n, r) <= _MOST_SELECTIONS else None
 
 
 def _product(*each: Source, repeat: int = 1) -> Source:
@@ -126,7 +187,7 @@ def _product(*each: Source, repeat: int = 1) -> Source:
     def plain() -> Iterator[object]:
         return itertools.product(*(x.plain() for x in each), repeat=repeat)
 
-    return Source(math.prod(counts), item, plain, [items for x in each for items in x.lists])
+    return Source(math.prod(counts), item, plain, _read_early(*each))
 
 
 def _ndindex(*shape: Any) -> Source | None:
@@ -135,13 +196,26 @@ def _ndindex(*shape: Any) -> Source | None:
 
 
 _TRACED = frozenset({Array, Size})
-_OF_NUMBERS: dict[object, Callable[..., Source | None]] = {range: _range, np.ndindex: _ndindex}
+_OF_NUMBERS: dict[object, Callable[..., Source | None]] = {
+    range: _range,
+    np.ndindex: _ndindex,
+    itertools.count: _count,
+}
 # With how many of their arguments are iterables.
 _OF_SOURCES: dict[object, tuple[Callable[..., Source | None], int | None]] = {
     enumerate: (_enumerate, 1),
     zip: (_zip, None),
     reversed: (_reversed, 1),
     itertools.product: (_product, None),
+    itertools.pairwise: (_pairwise, 1),
+    **{
+        select: (functools.partial(_selections, select, number), 1)
+        for select, number in (
+            (itertools.combinations, math.comb),
+            (itertools.permutations, math.perm),
+            (itertools.combinations_with_replacement, lambda n, r: math.comb(n + r - 1, r)),
+        )
+    },
 }
 
 
@@ -173,7 +247,7 @@ def called(function: Any, /, *args: object, **kwargs: object) -> object:
         is_known
         and function in _OF_NUMBERS
         and not kwargs
-        and 0 < len(args) <= 3 + (function is not range) * 64
+        and (function is not itertools.count) <= len(args) <= 3 + (function is not range) * 64
     ):
         found = _OF_NUMBERS[function](*args)
     elif is_known and function in _OF_SOURCES:

@@ -7,18 +7,13 @@ and leaves the site to Python, which unrolls a loop and has a guard follow a bra
 
 import contextlib
 import dataclasses
-import functools
 import inspect
 import os
 import types
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from functrans._array.array import Array, read
-from functrans._array.operands import require
-from functrans._array.windows import integer_of, speculate
+from functrans._array.array import Array
 from functrans._core.callables import Result
 from functrans._core.dispatch import Level, active_levels, open_body
 from functrans._core.errors import FuncTransError, NotStaged, not_staged
@@ -26,18 +21,17 @@ from functrans._core.source import SourceLine, is_ours, user_line
 from functrans._core.spec import Value
 from functrans._ops.draws import Generator, set_words
 from functrans._routing.recompiled import Dialect, routed_code
+from functrans._staging import tables
 from functrans._staging.effects import Log, append_to
-from functrans._staging.forms import Mismatch, join
 from functrans._staging.levels import BodyLevel, open_bodies
 from functrans._staging.lists import Growing, Replanned
 from functrans._staging.rows import (
+    Fresh,
     Outgrown,
     Plan,
     Rows,
-    form_of_item,
-    item_at,
+    pattern_of,
     room_for,
-    without_constants,
 )
 from functrans._staging.sites import Site
 from functrans._staging.slots import is_simple
@@ -131,6 +125,7 @@ class Stager:
         self.has_staged = False  # or has tried to
         self.extra_ops = 0  # what staged sites count for, beyond the one op that each is
         self.origins: dict[int, Hashable] = {}  # of each list that was made, by its id
+        self.fresh: Fresh = {}
         self._streams: dict[int, CarriedStream] = {}
         self._births: dict[
             object, tuple[Level | None, int]
@@ -206,37 +201,32 @@ class Stager:
         origin = origin, user_line()  # which tells apart the calls of a solver of ours
         if origin in self.memo.plans and self.memo.plans[origin].room and not self.memo.veto:
             self.has_staged = True
-            return Growing(items, self.memo.plans, origin)
+            return Growing(items, self.memo.plans, origin, self.fresh)
         self.origins[id(items)] = origin
         return items
 
     def item_at(self, items: Sequence[object] | dict[int, object], index: Array) -> object:
-        if isinstance(items, dict):
-            matches = np.array(list(items)) == index
-            speculate(read(matches.any()), "a dict has no such key")
-            return item_at(list(items.values()), integer_of(matches.argmax()))
-        require(
-            (index >= -len(items)) & (index < len(items)),
-            IndexError,
-            f"{type(items).__name__} index out of range",
-        )
-        return item_at(items, integer_of(index))
+        return tables.item_of(items, index)
+
+    def hear_store(self, target: list[Stored], item: object) -> None:
+        self._replan([(target, [item])], "writes at an index that varies to", grows=False)
 
     def hear_appends(self, appends: Sequence[tuple[list[Stored], Sequence[object]]]) -> None:
         """A body has appended these items to these lists, which were there before it."""
+        self._replan(appends, "appends to", grows=True)
+
+    def _replan(
+        self, changes: Sequence[tuple[list[Stored], Sequence[object]]], deed: str, grows: bool
+    ) -> None:
         plans = {}
-        for target, items in appends:
+        for target, items in changes:
             origin = self.origins.get(id(target))
             is_in_loop = any(body.most_runs != 1 and body.is_loop for body in open_bodies())
             if origin is None or origin in self.memo.plans or not is_in_loop:
-                raise not_staged("it appends to a list that cannot be kept as an array")
-            try:
-                pattern = functools.reduce(
-                    join, (without_constants(form_of_item(x)) for x in target)
-                )
-            except Mismatch:
-                raise not_staged("it appends items of different types to one list") from None
-            plans[origin] = Plan(pattern, len(target) + room_for(pattern, len(items)))
+                raise not_staged(f"it {deed} a list that cannot be kept as an array")
+            if (pattern := pattern_of([*target, *items], self.fresh)) is None:
+                raise not_staged(f"it {deed} a list whose items are of different types")
+            plans[origin] = Plan(pattern, len(target) + grows * room_for(pattern, len(items)))
         self.memo.plans |= plans
         raise Replanned("")
 

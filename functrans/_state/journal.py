@@ -104,6 +104,9 @@ class Stages(Protocol):
     def item_at(self, items: Sequence[object] | dict[int, object], index: Array) -> object:
         """An item of a list or a dict, by an index that a body cannot decide."""
 
+    def hear_store(self, target: list[Stored], item: object) -> None:
+        """A list is about to get an item at such an index. This raises, to begin again."""
+
 
 class _Everything:
     def __contains__(self, name: object) -> bool:

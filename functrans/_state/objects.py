@@ -183,7 +183,7 @@ def substituted(
         cls = type(x)
         if issubclass(cls, _ENDS) or cls in (Array, Size):
             return x
-        if issubclass(cls, ArrayLike):  # a traced Series, which rebuilds as a real one
+        if issubclass(cls, ArrayLike) or hasattr(cls, "_imitated"):  # it rebuilds as a real one
             leaves, structure = pytree.flatten(x)
             return x if structure.is_leaf() else structure.unflatten(map(visit, leaves))
         if cls is types.MethodType:

@@ -27,6 +27,11 @@ def bump(u, by):
     u[1] += 0.25
     return 1.0
 
+def made(first):
+    u = np.ones(2)
+    u[0] = first
+    return u
+
 def f(x, box):
     def reset():
         nonlocal c
@@ -38,6 +43,7 @@ def f(x, box):
 RESULT = "a + 2 * b + 3 * c + k + on + (m or 0.0) + u @ [1, 2] + v @ [3, 4] + w @ [5, 6] + pair[1]"
 NUMBERS = ("a", "a", "b", "c", 'd["a"]', "items[0]", "items[k]", "own.a", "box.a")
 ARRAYS = ("u", "u", "v", "w", "own.u", "box.u")
+ALIASING = [0, 5, 6, 6, 7, 8, 9]  # among the kinds of assignment
 
 
 class Writer:
@@ -45,6 +51,7 @@ class Writer:
         self.random = rng = random.Random(seed)
         self.numbers, self.arrays = rng.sample(NUMBERS, 2), rng.sample(ARRAYS, 2)
         self.kinds = rng.sample(range(len(self.assignments())), 5)
+        self.kinds += rng.choice([[], ALIASING])
 
     def pick(self, *options):
         return self.random.choice(options)
@@ -64,7 +71,14 @@ class Writer:
 
     def assignments(self):
         one, other = self.random.sample(self.arrays, 2)
-        array = self.pick(other, f"{other}.copy()", f"{other}[::-1]", "np.zeros(2)", f"{one} * 0.5")
+        array = self.pick(
+            other,
+            f"{other}.copy()",
+            f"{other}[::-1]",
+            "np.zeros(2)",
+            f"{one} * 0.5",
+            f"made({self.value()})",
+        )
         return [
             f"{self.place()} = {self.value()}",
             f"{self.place()} = {self.value()} if {self.test()} else {self.value()}",
@@ -82,6 +96,8 @@ class Writer:
             f"pair = {self.pick('pair', 'pair[::-1]', f'(1.0, {self.value()})')}",
             self.pick("items = [1.0, 0.0]", 'd = {"a": 1.0}', "own = Box()", "items.reverse()"),
             "reset()",
+            self.pick(f"items[i % 2] = {self.value()}", f"items.append({self.value()})"),
+            self.pick("items = items[:2]", "d = {**d}", "items = list(w)", "own, box = box, own"),
         ]
 
     def use(self):
