@@ -121,6 +121,9 @@ def _round(number: Array, ndigits: int | None = None) -> Any:
     # Python rounds the exact decimal and NumPy a product, so they can differ at what looks a tie.
     if abs(ndigits) <= _EXACT_POWERS_OF_TEN:
         size = np.abs(np.multiply(number, 10.0**ndigits))
-        if (abs(size % 1 - 0.5) > 1e-15 * size) & (np.abs(number) < 2.0**53):
+        is_clear = (abs(size % 1 - 0.5) > 1e-15 * size) & (np.abs(number) < 2.0**53)
+        if varies(is_clear):
+            speculate(read(is_clear), "it rounds a number that looks like a tie")
+        if varies(is_clear) or is_clear:
             return np.round(number, ndigits).item()
     return round(decide(read(number), "round()").item(), ndigits)

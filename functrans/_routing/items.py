@@ -2,7 +2,7 @@
 
 import collections
 from operator import getitem
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from functrans._array.operands import arrays_in, as_array, has_array, is_constan
 from functrans._array.overlays import OVERLAYS, overlaid, overlaid_within
 from functrans._array.registry import call_operator
 from functrans._array.windows import varies
+from functrans._core.dispatch import BODIES
+from functrans._core.source import module_of
 from functrans._core.spec import NDArray
 from functrans._routing import writes
 from functrans._routing.following import python_method
@@ -66,6 +68,11 @@ def _decided(key: Any) -> Any:
     return key if (value := shown(key)) is None else value
 
 
+def _is_row_of_pandas(cls: type, key: object) -> bool:
+    first = key[0] if type(key) is tuple and key else key
+    return module_of(cls).startswith("pandas") and varies(first) and not cast(Array, first).shape
+
+
 def get_item(target: Any, key: Any) -> Any:
     cls = type(target)
     if cls in _NEED_NOTHING:
@@ -89,6 +96,13 @@ def get_item(target: Any, key: Any) -> Any:
         return overlaid(target.base).flat[overlaid_within(key)]
     if cls in SUBSCRIPTED and has_array(key := overlaid_within(key)):
         return SUBSCRIPTED[cls][key]
+    if (
+        BODIES
+        and _is_row_of_pandas(cls, key)
+        and (journal := current_journal.get())
+        and journal.stager
+    ):
+        return journal.stager.item_at(target, key)
     if (method := python_method(cls, "__getitem__")) is not None:
         return call_now(method, target, key)
     if issubclass(cls, dict) and key not in target:

@@ -17,7 +17,7 @@ HOOKS = "<functrans staging>"  # a placeholder among the constants
 _EMIT, _ITEM, _LEFT, _MIDDLE = "<emit>", "<item>", "<left>", "<middle>"
 _GATHERERS = frozenset({"sum", "min", "max", "any", "all", "list"})
 _SOURCES = (
-    *("range", "ndindex", "enumerate", "zip", "reversed", "tqdm"),
+    *("range", "ndindex", "enumerate", "zip", "reversed", "tqdm", "itertuples", "iterrows"),
     *("product", "count", "pairwise", "permutations", "combinations", "_with_replacement"),
 )
 _NEED_THEIR_FRAME = frozenset({"super", "locals", "vars", "eval", "exec", "dir"})

@@ -14,7 +14,7 @@ from typing import Any, ClassVar, cast
 import numpy as np
 
 from functrans._array.array import Array
-from functrans._array.boxes import Integer, Span, as_value
+from functrans._array.boxes import Integer, Span, as_value, plus
 from functrans._array.callers import ufunc_protocol
 from functrans._array.constants import run_on_foreign
 from functrans._array.foreign import Role
@@ -27,9 +27,11 @@ from functrans._core.errors import NotStaged, not_staged
 from functrans._core.spec import NDArray
 from functrans._ops.control import check
 from functrans._staging.forms import Compound, Form, Mismatch, Number, assembled, built, join
-from functrans._staging.rows import Fresh, Plan, Rows, columns_of, form_of_item, pattern_of
+from functrans._staging.rows import Excerpt, Fresh, Plan, Rows, columns_of, form_of_item, pattern_of
 from functrans._state.journal import assign, current_journal
 from functrans._state.places import Item, Stored
+
+_FEW_ITEMS = 16  # a slice of up to so many is a real list
 
 
 class Replanned(NotStaged):
@@ -57,6 +59,7 @@ class Growing(ArrayLike):
     _role: ClassVar[Role] = Role.WINDOW
     _imitated: ClassVar[type] = list
     __hash__ = None  # type: ignore[assignment]
+    _is_own = True
 
     def __init__(
         self, items: list[Stored], plans: dict[Hashable, Plan], origin: Hashable, fresh: Fresh
@@ -71,6 +74,13 @@ class Growing(ArrayLike):
         else:
             self.extend(items)
 
+    @staticmethod
+    def of(excerpt: Excerpt, is_own: bool) -> "Growing":
+        """Unless it ``is_own``, it stands for a real list, which a change would not reach."""
+        made = object.__new__(Growing)
+        vars(made).update(_rows=excerpt, _real=None, _fresh={}, _is_own=is_own)
+        return made
+
     @property
     def rows(self) -> Rows | None:
         self._rows.witness.prepare_for_use()
@@ -78,6 +88,8 @@ class Growing(ArrayLike):
 
     def _fits(self, form: Form) -> bool:
         """If it does not, a body has the trace begin again with wider rows."""
+        if type(self._rows) is Excerpt:
+            return False
         plan = self._rows.plan
         try:
             pattern: Form = join(plan.pattern, form)
@@ -116,6 +128,8 @@ class Growing(ArrayLike):
         return list(map(rows.item, range(len(self))))
 
     def _changed(self) -> list[Stored]:
+        if not self._is_own:
+            raise not_staged("it changes a list that it took from another, by an index that varies")
         if self._real is None:
             assign(Item(vars(self), "_real"), self._listed())
         assert self._real is not None
@@ -177,8 +191,14 @@ class Growing(ArrayLike):
             position += 1
 
     def __getitem__(self, key: Any) -> Stored:
-        if (rows := self.rows) is None or type(key) is slice:
+        if (rows := self.rows) is None:
             return self._listed()[key]
+        if type(key) is slice:
+            start, stop = (None if x is None else integer_of(x) for x in (key.start, key.stop))
+            span = rows.span.sliced(start, stop, slice(None, None, key.step).indices(0)[2])
+            if isinstance(span.count, int) and span.count <= _FEW_ITEMS:
+                return [rows.item(plus(span.start, n, span.step)) for n in range(span.count)]
+            return Growing.of(Excerpt(rows.plan.pattern, rows.columns, span, rows.witness), True)
         return rows.item(_checked(rows, key, "list"))
 
     def __iadd__(self, items: Iterable[object]) -> "Growing":

@@ -7,12 +7,12 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from functrans._array.array import Array, cell_of, layout_of
+from functrans._array.array import Array, cell_of, layout_of, read
 from functrans._array.boxes import Integer, Span, as_value, plus
 from functrans._array.cell import Cell
 from functrans._array.kinds import ARRAY, WEAK
 from functrans._array.layout import dense
-from functrans._array.windows import integer_of
+from functrans._array.windows import Window, integer_of
 from functrans._core import pytree
 from functrans._core.dispatch import Tensor
 from functrans._core.errors import Foreseen, not_staged
@@ -93,21 +93,31 @@ def form_of_item(item: object, fresh: Container[int] = ()) -> Form:
 
 def pattern_of(items: Sequence[object], fresh: Container[int] = ()) -> Form:
     """What all of some items fit. None if nothing does."""
-    numbers = {type(x): x for x in items if type(x) in _NUMBERS}  # one of a type will do for all
-    others = (x for x in items if type(x) not in _NUMBERS)
+    examples = {_likeness(x): x for x in items}.values()
     try:
-        forms = (without_constants(form_of_item(x, fresh)) for x in (*numbers.values(), *others))
-        return functools.reduce(join, forms)
+        return functools.reduce(join, (without_constants(form_of_item(x, fresh)) for x in examples))
     except Mismatch:
         return None
 
 
+def _likeness(x: object) -> object:
+    """Equal for items that surely have one form, so that a long list is quick to look over."""
+    if isinstance(x, tuple) and _NUMBERS.issuperset(types := tuple(map(type, x))):
+        return type(x), types
+    return (type(x),) if type(x) in _NUMBERS else id(x)
+
+
 def columns_of(items: Sequence[object], pattern: Form, fresh: Container[int] = ()) -> list[Value]:
+    if any(type(x) is int and abs(x) >= 2**63 for x in items):
+        raise not_staged("a list holds an integer beyond 64 bits")
     if isinstance(pattern, Number) and _NUMBERS.issuperset(map(type, items)):
         with np.errstate(all="ignore"):
             column = np.array(items, pattern.dtype)
         if column.tolist() == list(items):  # or some would lose digits, or are NaN
             return [column]
+    if isinstance(pattern, Compound) and issubclass(pattern.cls, tuple):
+        parts = zip(zip(*items, strict=True), pattern.parts, strict=True)
+        return [column for each, part in parts for column in columns_of(each, part, fresh)]
     rows = [values_of(list(numbers_in(form_of_item(x, fresh), pattern))) for x in items]
     return [stack(*column, axis=0) for column in zip(*rows, strict=True)]
 
@@ -186,6 +196,22 @@ class Rows:
         return item_of(
             self.plan.pattern, [cell_of(x).gather(layout_of(x), (0,), picks) for x in self.columns]
         )
+
+
+class Excerpt(Rows):
+    """A copy of some rows. A constant's are read from that, so that the copy is seldom needed."""
+
+    def __init__(self, pattern: Form, whole: Sequence[Array], span: Span, witness: Cell) -> None:
+        self.plan, self.witness = Plan(pattern, span.size), witness
+        self.length = span.count if isinstance(span.count, int) else Array(span.count, None, WEAK)
+        self.columns = [Window(x, [span, *map(Span.whole, x.shape[1:])]).padded() for x in whole]
+        self._whole, self._span = list(map(read, whole)), span
+
+    def item(self, index: Integer) -> Stored:
+        if any(isinstance(x, Tensor) for x in self._whole):
+            return super().item(index)
+        at = as_value(plus(self._span.start, index, self._span.step))
+        return item_of(self.plan.pattern, [take(x, at, key=(), axes=(0,)) for x in self._whole])
 
 
 def item_of(pattern: Form, values: Sequence[Value]) -> Stored:

@@ -21,6 +21,7 @@ from functrans._array.boxes import (
     plus,
     steps_between,
 )
+from functrans._array.foreign import Role, role_of
 from functrans._array.kinds import WEAK
 from functrans._array.windows import Window, integer_of
 from functrans._core.dispatch import Tensor
@@ -29,7 +30,7 @@ from functrans._core.spec import NDArray, as_index
 from functrans._ops.ufuncs import floor_divide, remainder
 from functrans._routing.hooks import call, get_item, iterable
 from functrans._staging.lists import Growing
-from functrans._staging.rows import item_at
+from functrans._staging.tables import item_at
 
 _DICTS = frozenset({dict, type({}.keys()), type({}.values()), type({}.items())})
 _ENDLESS = 2**62 - 1
@@ -73,6 +74,8 @@ def source_of(x: Any) -> Source | None:
         return Source(rows.count, rows.item, lambda: x, [rows])
     if cls is list or cls is tuple:
         return Source(len(x), functools.partial(item_at, x), lambda: x, [x] * (cls is list))
+    if role_of(cls) is Role.LABELLED and cls.__module__.startswith("pandas") and x.ndim == 1:
+        return Source(len(x), lambda k: item_at(x.tolist(), k), lambda: x)
     if cls in _DICTS:
         owner = x if cls is dict else gc.get_referents(x)[0]
         return Source(len(x), lambda k: item_at(list(x), k), lambda: x, [owner])
@@ -233,6 +236,20 @@ def _with_progress_bar(
     return items
 
 
+def _rows_of_frame(method: Any, args: Sequence[object], kwargs: dict[str, object]) -> Source | None:
+    frame: Any = getattr(method, "__self__", None)
+    name = getattr(method, "__name__", "")
+    if role_of(type(frame)) is not Role.LABELLED or name not in ("itertuples", "iterrows"):
+        return None
+
+    def item(k: Integer) -> object:
+        if name == "itertuples":
+            return item_at(list(method(*args, **kwargs)), k)
+        return item_at(frame.index.tolist(), k), get_item(frame.iloc, as_number(k))
+
+    return Source(len(frame), item, lambda: call(method, *args, **kwargs)())
+
+
 def called(function: Any, /, *args: object, **kwargs: object) -> object:
     """A call in the head of a loop, which gives a ``Source`` if it can."""
     found, is_known = None, type(function).__hash__ is not None
@@ -257,5 +274,5 @@ def called(function: Any, /, *args: object, **kwargs: object) -> object:
             make(*sources, *args[len(sources) :], **kwargs) if sources and all(sources) else None
         )
     else:
-        found = _with_progress_bar(function, args, kwargs)
+        found = _with_progress_bar(function, args, kwargs) or _rows_of_frame(function, args, kwargs)
     return found or call(function, *map(_plain, args), **kwargs)()

@@ -13,7 +13,6 @@ import types
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from functrans._array.array import Array
 from functrans._core.callables import Result
 from functrans._core.dispatch import Level, active_levels, open_body
 from functrans._core.errors import FuncTransError, NotStaged, not_staged
@@ -205,7 +204,7 @@ class Stager:
         self.origins[id(items)] = origin
         return items
 
-    def item_at(self, items: Sequence[object] | dict[int, object], index: Array) -> object:
+    def item_at(self, items: object, index: object) -> object:
         return tables.item_of(items, index)
 
     def hear_store(self, target: list[Stored], item: object) -> None:

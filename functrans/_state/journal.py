@@ -101,8 +101,8 @@ class Stages(Protocol):
     ) -> Value | None:
         """A draw that is an op. None, if it is to be made in the ordinary way."""
 
-    def item_at(self, items: Sequence[object] | dict[int, object], index: Array) -> object:
-        """An item of a list or a dict, by an index that a body cannot decide."""
+    def item_at(self, items: object, index: object) -> object:
+        """An item of a list, a dict or a pandas object, by an index that a body cannot decide."""
 
     def hear_store(self, target: list[Stored], item: object) -> None:
         """A list is about to get an item at such an index. This raises, to begin again."""

@@ -4,6 +4,7 @@ import itertools
 import types
 
 import numpy as np
+import pandas as pd
 import pytest
 from acceptance.checks import close, differences
 
@@ -13,6 +14,8 @@ WAVE = np.sin(0.37 * np.arange(300))
 OBSERVED = dict(enumerate(WAVE.tolist()))
 DOSES = {10: 1.0, 200: 2, 77: 0.5}
 POINTS = np.array([[0.3, 0.8], [0.9, 0.4]])
+FRAME = pd.DataFrame({"rain": WAVE, "day": np.arange(300)}, index=np.arange(300) * 2)
+NEIGHBOURS = [[(node * step) % 100 for step in range(node % 5)] for node in range(100)]
 STAGED = []
 
 
@@ -140,6 +143,62 @@ def with_powers_of_integers(x):
     return total
 
 
+@staged
+def with_the_end_of_a_history(x):
+    history, level, time = [0.0], 1.0, 0.0
+    for _ in range(300):
+        time = round(time + 0.1, 1)
+        level = np.sin(x[0] * np.mean(history[-10:]) + x[1] * sum(history[-5::2]) / 3 + time)
+        history.append(level)
+    return np.array(history[1:]) @ WAVE + history[::-1][:3][2]
+
+
+@staged
+def with_lists_of_neighbours(x):
+    level, vectors = WAVE[:100] * x[0], [np.array(each, int) for each in NEIGHBOURS]
+    for node in range(100):
+        for other in NEIGHBOURS[node]:
+            level[node] += x[1] * np.sin(level[other]) / len(NEIGHBOURS[node])
+    for node, others in enumerate(vectors):
+        level[node] += 0.1 * level[others].sum()
+    return level @ level
+
+
+@staged
+def with_items_of_a_frame(x):
+    level = 0
+    for i in range(300):
+        level = 0.9 * level + x[0] * FRAME["rain"][2 * i] + FRAME.rain.iloc[-i] * FRAME.iat[i, 1]
+        level += x[1] * FRAME.loc[2 * i, "day"] + FRAME.at[2 * i, "rain"] + FRAME.iloc[i]["rain"]
+    return level
+
+
+@staged
+def over_the_rows_of_a_frame(x):
+    level = 0
+    for row in FRAME.itertuples():
+        level = 0.9 * level + x[0] * row.rain * row.Index
+    for label, row in FRAME.iterrows():
+        level = 0.99 * level + x[1] * row["rain"] * row.day + label
+    for rain, day in zip(FRAME.rain, FRAME["day"], strict=True):
+        level = 0.99 * level + x[1] * rain * day
+    return level
+
+
+def test_a_change_to_an_inner_list_or_a_frame_is_seen():
+    table, frame = [[1, 2], [3]] * 50, FRAME.copy()
+
+    def f(x):
+        for i in range(100):
+            x = x + sum(table[i]) + table[i][0] + frame.rain.iloc[i]
+        return x
+
+    compiled = ft.jit(f)
+    for change in (lambda: None, lambda: table[1].append(5), lambda: frame.update(frame * 2)):
+        change()
+        close(compiled(1.0), f(1.0), 1e-11)
+
+
 @pytest.mark.parametrize("f", STAGED)
 def test_it_is_staged_and_right(f):
     explanation = ft.jit(f).explain(POINTS[0])
@@ -196,6 +255,22 @@ def writes_to_what_was_read_early(x):
     return total
 
 
+def changes_an_inner_list(x):
+    table = [[1.0, 2.0], [3.0]]
+    for i in range(100):
+        x = x + table[i % 2][0]
+        table[i % 2][0] = 0.5 * i
+    return x
+
+
+def writes_to_an_inner_array(x):
+    table = [np.ones(2), np.ones(3)]
+    for i in range(100):
+        x = x + table[i % 2].sum()
+        table[0][1] = x / 100
+    return x
+
+
 def shares_its_rows(x):
     table = [[0.0] * 80] * 2
     for j in range(1, 80):
@@ -204,7 +279,15 @@ def shares_its_rows(x):
 
 
 @pytest.mark.parametrize(
-    "f", [changes_a_row, changes_a_row_by_its_name, writes_to_what_was_read_early, shares_its_rows]
+    "f",
+    [
+        changes_a_row,
+        changes_a_row_by_its_name,
+        writes_to_what_was_read_early,
+        changes_an_inner_list,
+        writes_to_an_inner_array,
+        shares_its_rows,
+    ],
 )
 def test_sharing_means_what_it_does_in_python(f):
     close(ft.jit(f)(3.0), f(3.0), 1e-11)
