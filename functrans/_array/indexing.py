@@ -241,6 +241,10 @@ def _element(array: Array, cell: Cell, key: Any) -> Shape | None:
     return None
 
 
+def _has_window(key: object) -> bool:
+    return type(key) is Window or (type(key) is tuple and Window in map(type, key))
+
+
 @implements(operator.getitem)
 def getitem(array: Array, key: Any) -> Any:
     if array._kind in (SCALAR, WEAK):
@@ -249,7 +253,7 @@ def getitem(array: Array, key: Any) -> Any:
     with cell.lock:
         if index := _element(array, cell, key):
             return result(cell.read_element(index))
-    if type(key) is Window:
+    if _has_window(key):
         return run_on_foreign(operator.getitem, (array, key), {})
     if (
         moves(key)
@@ -285,6 +289,9 @@ def setitem(array: Array, key: Any, new: Any) -> None:
                 return
     if type(new) is Window and is_moving_mask(key, array):
         assign_masked(array, key, new)
+        return
+    if BODIES and _has_window(key):
+        run_on_foreign(operator.setitem, (array, key, new), {})
         return
     if moves(key):
         if type(new) is Window and new.key is key and _is_same_view(new.array, array):

@@ -195,8 +195,8 @@ class ExpressionRewriter(Rewriter):
                 name in _GATHERERS and self._can_defer(node)
             ):
                 return self._gathered(self.visit(node.func), terms)
-            case ast.Call(ast.Name(id="len" | "bool" | "sum"), [value], []) if not isinstance(
-                value, ast.Starred
+            case ast.Call(ast.Name(id="len" | "bool" | "sum" | "any" | "all"), [value], []) if (
+                not isinstance(value, ast.Starred)
             ):
                 return ask("measured", node, node.func, self.visit(value))
             case ast.Call(ast.Name(id="list"), [_], []) | ast.Call(

@@ -13,7 +13,7 @@ import numpy as np
 
 from functrans._array.array import Array, length_of
 from functrans._array.kinds import WEAK
-from functrans._array.windows import Window, speculate
+from functrans._array.windows import Window, speculate, varies
 from functrans._core.dispatch import Tensor, decide, open_body
 from functrans._core.spec import Value
 from functrans._routing.hooks import call, searched, tested
@@ -152,9 +152,11 @@ def is_in(key: object, table: Stored, is_negated: bool) -> object:
 
 
 def measured(function: Callable[[Any], object], x: Any) -> object:
-    """A call of ``len`` or ``bool``, which Python would not let give a traced value, or ``sum``."""
+    """A call of a built-in function such as ``len``, which would have to decide a traced value."""
     if function is sum and type(x) is Growing and (total := x.total()) is not None:
         return total
+    if (function is any or function is all) and varies(x) and x.ndim == 1:
+        return (x.any() if function is any else x.all()).item()
     if function is len:
         return x.shape[0] if type(x) is Window else x.length if type(x) is Growing else length_of(x)
     if function is bool and current_stager() and (truth := traced_truth(x)) is not None:

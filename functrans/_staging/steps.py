@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Sequence
 
 from functrans._array.boxes import Integer, as_value, limits
+from functrans._core.dispatch import active_levels
 from functrans._core.sizes import is_symbolic
 from functrans._core.spec import Shaped, Value, Values
 from functrans._ir.program import Program
@@ -12,6 +13,7 @@ from functrans._staging.carries import Carry
 from functrans._staging.levels import BodyLevel, Lifted, apply_op
 from functrans._staging.slots import Variables
 from functrans._staging.stager import Stager
+from functrans._transforms.proxy import CaptureLevel
 
 _NO_BOUND = 2**61
 
@@ -45,6 +47,8 @@ class Steps:
     ) -> tuple[Body, list[Value]]:
         """It gives the index and the caller's own inputs. ``is_again`` keeps what was lifted."""
         self.lifted = self.lifted if is_again else Lifted()
+        captures = (x for x in active_levels() if isinstance(x, CaptureLevel))
+        self._guard_counts = [(x, len(x.guards)) for x in captures]
         level = BodyLevel(self._name, self._site, self.lifted)
         level.is_loop, level.most_runs = True, bound_of(self.count)
         body = Body(level, self._stager, self._roots, self._variables)
@@ -64,6 +68,9 @@ class Steps:
         """
         body.close()
         if not self.carry.leave(body):
+            # It took for fixed what the next will find to vary, and may have decided on that.
+            for level, count in self._guard_counts:
+                level.withdraw_guards(count)
             return None
         with body.level:
             return body.level.finished([*results, *self.carry.outputs])

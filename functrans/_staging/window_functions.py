@@ -7,7 +7,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
@@ -17,7 +17,7 @@ from functrans._array.boxes import Span, as_value, limits, plus, steps_between
 from functrans._array.constants import IN_PLACE, map_nested
 from functrans._array.foreign import Role
 from functrans._array.kinds import WEAK
-from functrans._array.operands import as_array, promotion_type, require, value_of
+from functrans._array.operands import as_array, has_array, promotion_type, require, value_of
 from functrans._array.registry import IMPLEMENTATIONS, call, find, implements
 from functrans._array.windows import (
     OPERATORS,
@@ -117,7 +117,32 @@ def _assign(target: Window, new: object) -> None:
     target.with_axes(axes).store(value_of(_padded(new, axes), target.dtype))
 
 
+def _along_first_axis(x: Any, key: object) -> tuple[Any, Window, int] | None:
+    """For a key with one vector of integers among slices: a view that has its axis first."""
+    items = key if type(key) is tuple else (key,)
+    if (axis := next((n for n, item in enumerate(items) if type(item) is not slice), None)) is None:
+        return None
+    index, others = items[axis], (*items[:axis], slice(None), *items[axis + 1 :])
+    if type(index) is not Window or type(x) is Window or index.dtype.kind not in "iu":
+        return None
+    if not all(type(item) is slice and not has_array(item) for item in others):
+        return None
+    view = np.moveaxis(as_array(x)[others], axis, 0)
+    return (view, index, axis) if len(view) and (index.ndim == 1 or not axis) else None
+
+
+def _scatter(target: Array, index: Window, new: object) -> None:
+    """Its padding writes the last element again, or if there is none, writes what is there."""
+    [span], rest = index.axes, target.shape[1:]
+    rows = Array(np.zeros((span.size, *rest), target.dtype))
+    _assign(Window(rows, [span._replace(start=0, step=1), *map(Span.whole, rest)]), new)
+    last = np.minimum(np.arange(span.size), np.maximum(index.size - 1, 0))
+    target[index.padded()[last]] = np.where(index.size > 0, rows[last], target[:1])
+
+
 def _setitem(target: Any, key: object, new: object) -> Any:
+    if (found := _along_first_axis(target, key)) and found[1].ndim == 1 and not found[2]:
+        return _scatter(*found[:2], new)
     spans = target.spans if type(target) is Window else _axes(target)
     part = narrowed(getattr(target, "array", target), spans, key, as_target=True)
     if type(part) is not Window:
@@ -151,10 +176,13 @@ def _update(function: Function, target: Any, other: object) -> Any:
     return target
 
 
-def _gather(x: Any, index: object) -> Any:
-    if type(index) is not Window or type(x) is Window or index.dtype.kind not in "iu" or not len(x):
+def _gather(x: Any, key: object) -> Any:
+    if (found := _along_first_axis(x, key)) is None:
         return NotImplemented
-    return Window.of(as_array(x)[index.padded()], [*index.axes, *_axes(x)[1:]])
+    view, index, axis = found
+    others = _axes(view)[1:]
+    picked = np.moveaxis(view[index.padded()], 0, axis)
+    return Window.of(picked, [*others[:axis], *index.axes, *others[axis:]])
 
 
 def _reduce(function: Function, x: Window, axis: Any = None, *, keepdims: bool = False) -> Any:
@@ -193,6 +221,19 @@ def _mean(x: Window, axis: Any = None, *, keepdims: bool = False) -> Any:
 
 def _variance(x: Window, axis: Any = None, *, keepdims: bool = False) -> Any:
     return np.mean(abs(x - np.mean(x, axis, keepdims=True)) ** 2, axis, keepdims=keepdims)
+
+
+def _norm(x: Window, *, axis: int | None = None) -> object:
+    if axis is None:
+        return np.linalg.norm(x.padded())
+    kept = [span for n, span in enumerate(x.axes) if n != range(x.ndim)[axis]]
+    fill = isinstance(x.axes[axis].count, int)  # a norm of zeros would pass for a special point
+    return Window.of(np.linalg.norm(x.padded(fill), axis=axis), kept)
+
+
+def _trapezoid(y: Window, x: Window | None = None, dx: float = 1.0) -> object:
+    widths: Any = dx if x is None else np.diff(x)
+    return np.sum(widths * (y[..., 1:] + y[..., :-1]) / 2.0, axis=-1)
 
 
 def _matmul(a: object, b: object) -> Any:
@@ -236,7 +277,8 @@ _RULES |= {
     np.cumsum: lambda x: _alike(np.cumsum, x) if x.ndim == 1 else NotImplemented,
     np.diff: lambda x: x[..., 1:] - x[..., :-1] if x.dtype.kind != "b" else NotImplemented,
     np.flip: lambda x: x[(slice(None, None, -1),) * x.ndim],
-    np.linalg.norm: lambda x: np.linalg.norm(x.padded()),
+    np.linalg.norm: _norm,
+    np.trapezoid: _trapezoid,
     np.mean: _mean,
     np.ndim: lambda x: x.ndim,
     np.outer: _outer,
@@ -260,7 +302,9 @@ def _rule_for(
         is_plain = len(args) == function.nin and not kwargs
         return functools.partial(_pointwise, function) if is_plain else None
     rule = _RULES.get(function)
-    if rule is None or Window not in map(type, args) or (function is np.where and len(args) == 1):
+    is_keyed = function in (operator.getitem, operator.setitem) and type(args[1]) is tuple
+    given = (*args, *cast(tuple[object], args[1])) if is_keyed else args
+    if rule is None or Window not in map(type, given) or (function is np.where and len(args) == 1):
         return None
     try:
         inspect.signature(rule).bind(*args, **kwargs)

@@ -39,6 +39,7 @@ from functrans._core.spec import (
     Results,
     Spec,
     Value,
+    as_truth,
     describe,
     filled,
 )
@@ -118,6 +119,7 @@ class CaptureLevel(Level[ProxyTensor]):
         self.draws: list[Draw] = []  # each gives one more input, drawn afresh on every call
         self._bookmarks: dict[int, Callable[..., None]] = {}  # by the generator's id
         self._assumed: dict[Var, Value] = {}  # integers that a guard has made constants
+        self.guards: list[tuple[int, Var]] = []  # the place of each among the nodes, and its value
         self._evaluated = 0
         self._put_off: list[
             Node
@@ -258,9 +260,18 @@ class CaptureLevel(Level[ProxyTensor]):
         check(
             proxy if value.dtype.kind == "b" and value.all() else equal(proxy, value), error=failure
         )
+        if self.nodes and self.nodes[-1].params.get("error") is failure:
+            self.guards.append((len(self.nodes) - 1, proxy.variable))
         if not value.shape and value.dtype.kind in "biu":
             self._assumed[proxy.variable] = value[()]
         return value
+
+    def withdraw_guards(self, kept: int) -> None:
+        """Keep only the first guards. What was traced on the strength of the others is gone."""
+        for position, variable in self.guards[kept:]:
+            self.nodes[position] = self.nodes[position]._replace(operands=(as_truth(True),))
+            self._assumed.pop(variable, None)
+        del self.guards[kept:]
 
     def draw(self, sample: Draw, outer: Callable[[Draw], Value]) -> Value:
         if id(sample.generator) not in self._bookmarks:

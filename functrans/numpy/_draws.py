@@ -48,6 +48,10 @@ def _plain(x: Any) -> Any:
     return np.array(x) if isinstance(x, np.ndarray) else x
 
 
+def _plain_size(x: object) -> object:
+    return int(x) if type(x) is Array else x
+
+
 def sample(name: str, args: Any, kwargs: Any, generator: Generator, lead: Shape) -> NDArray:
     method = getattr(generator, name)
     if not lead:
@@ -83,7 +87,11 @@ def _symbolic_shape(
 
 
 def _through_levels(generator: Generator, name: str, *args: Any, **kwargs: Any) -> Any:
-    is_open = any(map(varies, (*args, *kwargs.values())))  # its parameters become operands
+    if is_open := any(map(varies, (*args, *kwargs.values()))):
+        bound = inspect.signature(getattr(generator, name)).bind(*args, **kwargs)
+        if "size" in bound.arguments:  # which is no parameter, but the shape of the result
+            bound.arguments["size"] = map_nested(_plain_size, bound.arguments["size"])
+        args, kwargs = bound.args, bound.kwargs
     args, kwargs = map_nested(
         lambda x: x if is_open and type(x) is Array else _plain(x), (args, kwargs)
     )
@@ -219,11 +227,7 @@ def drawing(name: str, own: Callable[..., Any], standard: Callable[..., Any]) ->
         if name == "shuffle":
             refuse_where_repeated("shuffling in place")
             return own(*args, **kwargs)
-        if (
-            name in DISCRETE
-            and not varies(kwargs.get("size"))
-            and any(map(varies, (*args, *kwargs.values())))
-        ):
+        if name in DISCRETE and any(map(varies, (*args, *kwargs.values()))):
             return standard(name, *args, **kwargs)  # which has no derivative to see to
         sizes_fixed = map_nested(
             lambda x: int(x) if type(x) is Array and x.__class__ is int else x, (args, kwargs)

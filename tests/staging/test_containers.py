@@ -185,6 +185,29 @@ def over_the_rows_of_a_frame(x):
     return level
 
 
+@staged
+def with_indices_from_where(x):
+    potential, weights = WAVE[:20] * x[0], np.outer(WAVE[:20], WAVE[30:50]) * x[1]
+    spikes = np.zeros((20, 2))
+    for step in range(100):
+        fired = np.where(potential > 0.713)[0]
+        potential += 0.11 * x[0] + 0.1 * weights[:, fired].sum(axis=1)
+        potential[fired] = -x[1]
+        potential[np.where(potential < -0.5)] *= 0.9
+        spikes[fired, :] += weights[fired, 1:3] * step
+    return potential @ potential + np.sum(spikes**2)
+
+
+@staged
+def with_the_past_so_far(x):
+    places, total = np.zeros((100, 2)), 0
+    for i in range(1, 100):
+        places[i] = np.sin(x * i)
+        total += np.linalg.norm(places[:i] - places[i], axis=1).min()
+        total += np.trapezoid(places[:i, 0], WAVE[:i]) + any(places[i] > 0.9) + all(places[i] > 0)
+    return total
+
+
 def test_a_change_to_an_inner_list_or_a_frame_is_seen():
     table, frame = [[1, 2], [3]] * 50, FRAME.copy()
 

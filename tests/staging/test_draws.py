@@ -122,3 +122,19 @@ def test_a_generator_that_each_step_makes_begins_afresh(make):
         return x
 
     assert ft.jit(f)(1.0) == pytest.approx(f(1.0), rel=1e-13)
+
+
+@pytest.mark.parametrize("by_name", [False, True])
+def test_a_discrete_draw_with_traced_parameters_and_size_is_traced_once(by_name):
+    def epidemic(rate, towns):
+        rng, sick, total = np.random.default_rng(0), 5.0, 0
+        for _ in range(100):
+            risk = 1 - np.exp(-rate * sick / 1000)
+            new = rng.binomial(90, risk, size=towns) if by_name else rng.binomial(90, risk, towns)
+            sick, total = 0.9 * sick + new.mean(), total + new.sum()
+        return total
+
+    compiled = ft.jit(epidemic)
+    for rate in 0.7, 1.3, 2.9:
+        assert compiled(rate, 3) == epidemic(rate, 3)
+    assert compiled.trace_count == 1
