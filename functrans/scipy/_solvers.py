@@ -10,6 +10,7 @@ from functrans._array.operands import as_array, require, value_of
 from functrans._array.registry import refuse_keywords
 from functrans._core.errors import UnsupportedError
 from functrans._core.spec import Value
+from functrans._ops import bands as banded
 from functrans._ops import factorisations, linalg, matrices
 from functrans._ops.linalg import adjoint
 from functrans._ops.pointwise import where
@@ -180,7 +181,7 @@ def solve_banded(
     ab, b = operands(ab, b, check_finite=check_finite)
     if require_matrix(ab).shape[-2] != lower + upper + 1:
         raise ValueError(f"ab must have l + u + 1 = {lower + upper + 1} rows, not {ab.shape[-2]}")
-    return solved(lambda b: _matrix_ops.solve_banded(*common_stack(ab, b), upper=upper), ab, b)
+    return solved(lambda b: banded.solve_banded(*common_stack(ab, b), upper=upper), ab, b)
 
 
 @composed(scipy.linalg.solveh_banded)
@@ -194,13 +195,13 @@ def solveh_banded(
 ) -> Any:
     ab, b = operands(ab, b, check_finite=check_finite)
     width = require_matrix(ab).shape[-2] - 1
-    mirror = _matrix_ops.adjoint_bands(ab, 0 if lower else width)
+    mirror = banded.adjoint_bands(ab, 0 if lower else width)
     top, bottom = (mirror, ab) if lower else (ab, mirror)
     middle = (matrices.rows(top, width, None) + matrices.rows(bottom, 0, 1)) * 0.5
     bands = matrices.above(matrices.rows(top, 0, width), middle)
     bands = matrices.above(bands, matrices.rows(bottom, 1, None))
     return solved(
-        lambda b: _matrix_ops.solve_banded(*common_stack(bands, b), upper=width, definite=True),
+        lambda b: banded.solve_banded(*common_stack(bands, b), upper=width, definite=True),
         ab,
         b,
     )

@@ -171,3 +171,24 @@ def test_many_shapes_are_not_each_compiled():
     assert "NumPy kernels: 8\n" in compiled.explain(x)
     for got, want in zip(compiled(x), f(x), strict=True):
         assert_array_equal(got, want)
+
+
+@pytest.mark.parametrize("widths", [(1, 1), (2, 1), (0, 3), (2, 0)])
+@pytest.mark.parametrize("sides", [(), (3,)])
+def test_banded_solves_in_a_loop_are_native(widths, sides):
+    rng = np.random.default_rng(0)
+    bands, b = rng.normal(size=(sum(widths) + 1, 70)) / 3, rng.normal(size=(70, *sides))
+    bands[widths[1]] += 2
+
+    def stepped(bands, b):
+        for _ in range(64):
+            b = np.sin(scipy.linalg.solve_banded(widths, bands, b) + 1)
+        return np.sum(b * b)
+
+    compiled = ft.jit(ft.value_and_grad(stepped))
+    value, gradient = compiled(bands, b)
+    assert value == pytest.approx(stepped(bands, b), rel=1e-12)
+    np.testing.assert_allclose(gradient, ft.grad(stepped)(bands, b), 1e-9, 1e-12)
+    assert "NumPy kernels: 0" in compiled.explain(bands, b)
+    with pytest.raises(np.linalg.LinAlgError):
+        compiled(0 * bands, b)

@@ -21,6 +21,7 @@ from functrans._compile.native.tight.methods import Method, span, transposed
 from functrans._core.dispatch import Op
 from functrans._core.spec import DType, Shape
 from functrans._ir.program import Node
+from functrans._ops.bands import solve_banded
 from functrans._ops.determinants import det, slogdet
 from functrans._ops.factorisations import cholesky, solve_triangular
 from functrans._ops.linalg import inv, inverse_or_nan, solve
@@ -264,6 +265,28 @@ def _det(code: Code, a: Place, result: Place) -> None:
     code.store(convert(value + number(0, _DOUBLE), result.dtype), result)
 
 
+# Banded systems
+
+
+def _solve_banded(code: Code, bands: Place, b: Place, x: Place, upper: int) -> None:
+    """The calls that SciPy makes. Each column of ``bands`` is a column of the matrix."""
+    (count, n), sides = bands.layout.shape, b.layout.shape[1]
+    lower, work = count - 1 - upper, _in_fortran_order(code, b)
+    if lower == upper == 1:
+        _copy(code, bands, rows := code.room((3, n), _DOUBLE))
+        starts = (code.address(rows, at) for at in ((2, 0), (1, 0), (0, 1)))
+        diagonals = (rows._replace(base=start) for start in starts)
+        succeeded = _lapack(code, "dgtsv", n, sides, *diagonals, work, n)
+    else:  # pivoting widens the upper triangle, into further rows on top
+        columns, pivots = code.room((n, lower + count), _DOUBLE), code.room((n,), _INTEGER)
+        given = columns.layout._replace(offset=lower, shape=(n, count))
+        _copy(code, transposed(bands), columns._replace(layout=given))
+        matrix = lower, upper, sides, columns, lower + count
+        succeeded = _lapack(code, "dgbsv", n, *matrix, pivots, work, n)
+    code.require(succeeded, None)
+    _copy(code, work, x)
+
+
 # Eigenvalues
 
 
@@ -316,6 +339,17 @@ def _triangular_method(node: Node) -> Method | None:
     return method
 
 
+def _banded_method(node: Node) -> Method | None:
+    bands, b = node.operands
+    *stack, count, n = bands.shape
+    is_small = max(math.prod(b.shape), 2 * count * n) <= _MOST_ELEMENTS
+    if node.params.get("definite") or b.dtype != _DOUBLE or n < 2 or not is_small:
+        return None
+    write = functools.partial(_solve_banded, upper=node.params["upper"])
+    method = Method(write, tuple(stack), work=10 * n * count * (count + b.shape[-1]))
+    return method if can_call("lapack", "dgtsv", "dgbsv") else None
+
+
 def _eigh_method(node: Node) -> Method | None:
     driver, lower = node.params.get("driver"), node.params["lower"]
     is_whole_in_double = node.operands[0].dtype == _DOUBLE and not node.params.get("subset")
@@ -327,6 +361,7 @@ def _eigh_method(node: Node) -> Method | None:
 
 METHODS: dict[Op, Callable[[Node], Method | None]] = {
     cholesky: functools.partial(_method, _cholesky),
+    solve_banded: _banded_method,
     solve_triangular: _triangular_method,
     solve: functools.partial(_method, _solve),
     **dict.fromkeys((inv, inverse_or_nan), functools.partial(_method, _invert)),
