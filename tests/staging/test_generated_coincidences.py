@@ -146,6 +146,21 @@ def test_it_gives_pythons_result_and_state(seed, tmp_path):
         np.testing.assert_allclose(np.hstack(got), np.hstack(want), 1e-7, 1e-7, err_msg=source)
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(FIRST, FIRST + COUNT // 3))
+def test_examples_that_diverge_get_pythons_results(seed, tmp_path):
+    (path := tmp_path / "generated.py").write_text(source := Writer(seed).source())
+    whole, new_box = map(runpy.run_path(str(path)).get, ("f", "Box"))
+
+    def f(x):
+        return whole(x, box := new_box()) + box.a + box.u @ [2, 3]
+
+    points, g = np.random.default_rng(seed).uniform(-1, 1, (5, 3)), ft.grad(f) if seed % 3 else f
+    batched = ft.jit(ft.vmap(g)) if seed % 2 else ft.vmap(g)
+    np.testing.assert_allclose(batched(points), list(map(g, points)), 1e-7, 1e-7, err_msg=source)
+
+
 def test_an_arm_may_give_a_variable_the_value_that_it_had():
     def f(x):
         sign = 1
