@@ -109,7 +109,14 @@ def get_item(target: Any, key: Any) -> Any:
         if (method := python_method(cls, "__missing__")) is not None:
             return call_now(method, target, key)
         if issubclass(cls, collections.defaultdict) and target.default_factory is not None:
-            set_item(call_now(target.default_factory), target, key)
+            made = call_now(target.default_factory)
+            if (
+                target.default_factory is list
+                and (journal := current_journal.get())
+                and journal.stager
+            ):
+                made = journal.stager.list_made(made, repr(_decided(key)))
+            set_item(made, target, key)
     return overlaid(target)[overlaid_within(key)]
 
 

@@ -10,7 +10,7 @@ undone too, and traced again with ``level`` as an input, which makes that the ca
 
 ``bodies`` traces a body and takes back what it did. ``carries`` and ``merges`` make the op's
 operands of what it changed. ``rewrite`` puts Python's own statements on these, by way of ``loops``
-and ``branches``.
+and ``branches``. ``lists``, ``tables`` and ``labels`` let a body use more than numbers and arrays.
 """
 
 from functrans._core.lazy_imports import finish_imports

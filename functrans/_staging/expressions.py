@@ -195,10 +195,15 @@ class ExpressionRewriter(Rewriter):
                 name in _GATHERERS and self._can_defer(node)
             ):
                 return self._gathered(self.visit(node.func), terms)
-            case ast.Call(ast.Name(id="len" | "bool" | "sum" | "any" | "all"), [value], []) if (
+            case ast.Call(ast.Name(id="len" | "bool" | "any" | "all"), [value], []) if (
                 not isinstance(value, ast.Starred)
             ):
                 return ask("measured", node, node.func, self.visit(value))
+            case ast.Call(ast.Name(id="sum" | "min" | "max"), [value], []) if not isinstance(
+                value, ast.Starred
+            ):
+                given = map(self.visit, (node.func, value))
+                return ask("folded", node, self._site("for", node), *given)
             case ast.Call(ast.Name(id="list"), [_], []) | ast.Call(
                 ast.Attribute(attr="tolist"), [], []
             ):

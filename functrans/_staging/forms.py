@@ -9,6 +9,7 @@ import dataclasses
 import enum
 import reprlib
 from collections.abc import Callable, Iterator, Sequence
+from types import SimpleNamespace
 from typing import TypeAlias
 
 import numpy as np
@@ -139,7 +140,9 @@ class Dissection:
             return self._number(x)
         if cls is tuple or (issubclass(cls, tuple) and hasattr(cls, "_fields")):
             return Compound(cls, (), tuple(map(self.form_of, x)))
-        is_instance = is_plain_instance(x) and not hasattr(cls, "__del__")
+        is_instance = cls is SimpleNamespace or (
+            is_plain_instance(x) and not hasattr(cls, "__del__")
+        )
         if not (cls is list or cls is dict or is_instance) or not self._is_private(x):
             return Fixed(x)
         if id(x) in self._seen:
@@ -297,7 +300,7 @@ def assembled(cls: type, keys: Sequence[Stored], items: list[Stored]) -> object:
         return tuple.__new__(cls, items)
     if cls is list or cls is dict:
         return items if cls is list else dict(zip(keys, items, strict=True))
-    instance: object = object.__new__(cls)
+    instance: object = cls() if cls is SimpleNamespace else object.__new__(cls)
     for key, item in zip(keys, items, strict=True):
         attribute_place(instance, key).set(item)
     return instance

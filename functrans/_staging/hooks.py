@@ -7,11 +7,11 @@ import sys
 import types
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from functrans._array.array import Array, length_of
+from functrans._array.array import Array, is_traced, length_of
 from functrans._array.kinds import WEAK
 from functrans._array.windows import Window, speculate, varies
 from functrans._core.dispatch import Tensor, decide, open_body
@@ -151,10 +151,17 @@ def is_in(key: object, table: Stored, is_negated: bool) -> object:
     return negated(found) if is_negated else found
 
 
+def folded(site: Facts, function: Callable[[object], object], x: object) -> object:
+    """A call of ``sum``, ``min`` or ``max``, which over a long traced sequence is a loop."""
+    is_folding = function is sum or function is min or function is max
+    is_sequence = type(x) in (Growing, Window) or (type(x) is Array and x.ndim and is_traced(x))
+    if not (is_folding and is_sequence and current_stager()):
+        return call(function, x)()
+    return gathered(function, site, cast(Closure, lambda emit: each(emit, site, x, emit)))
+
+
 def measured(function: Callable[[Any], object], x: Any) -> object:
     """A call of a built-in function such as ``len``, which would have to decide a traced value."""
-    if function is sum and type(x) is Growing and (total := x.total()) is not None:
-        return total
     if (function is any or function is all) and varies(x) and x.ndim == 1:
         return (x.any() if function is any else x.all()).item()
     if function is len:

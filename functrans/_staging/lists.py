@@ -145,15 +145,6 @@ class Growing(ArrayLike):
             return column[: rows.count].copy() if rows.count else None
         return Window.of(column.copy(), [rows.span, *map(Span.whole, column.shape[1:])])
 
-    def total(self) -> object:
-        """Its ``sum``, if it is of floats."""
-        pattern = self._rows.plan.pattern
-        is_of_floats = isinstance(pattern, Number) and pattern.dtype in (float, complex)
-        if not is_of_floats or (stacked := self.stacked()) is None:
-            return None
-        total = stacked.sum(axis=0)
-        return total.item() if cast(Number, pattern).kind is WEAK else total
-
     def _as_operand(self) -> Array:
         found = self.stacked()
         return (

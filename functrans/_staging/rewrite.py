@@ -21,6 +21,7 @@ from typing import cast
 from functrans._routing.rewrite import CELLS, at
 from functrans._routing.syntax import is_imported, messages_of
 from functrans._staging.expressions import ExpressionRewriter, ask, load
+from functrans._staging.guesses import may_be_labels, may_be_none, with_choices_as_statements
 from functrans._staging.liveness import (
     NONE,
     Exits,
@@ -74,68 +75,6 @@ def _can_stage(function: ast.FunctionDef) -> bool:
     return any(isinstance(node, _STAGED) for node in nodes)
 
 
-def _may_be_none(function: ast.FunctionDef) -> set[str]:
-    found = set()
-    for node in (part for statement in function.body for part in own_scope(statement)):
-        match node:
-            case ast.Assign(targets=targets, value=value):
-                values = value.elts if isinstance(value, ast.Tuple) else [value]
-                if any(isinstance(x, ast.Constant) and x.value is None for x in values):
-                    found |= assigned_in(*targets)
-            case ast.Compare(left=ast.Name(id=name), ops=[ast.Is() | ast.IsNot()]):
-                found.add(name)
-    return found
-
-
-def _may_be_labels(function: ast.FunctionDef) -> set[str]:
-    """The variables that look like the state of a machine. A wrong guess only costs a hook."""
-    given, asked = set[str](), set[str]()
-    for node in (part for statement in function.body for part in own_scope(statement)):
-        match node:
-            case ast.Assign(targets=targets, value=value):
-                values = value.elts if isinstance(value, ast.Tuple) else [value]
-                given |= assigned_in(*targets) if any(map(_is_label, values)) else NONE
-            case ast.Compare(left=ast.Name(id=name), comparators=[other]):
-                asked.add(name)
-                given |= {name} if any(map(_is_label, ast.walk(other))) else NONE
-            case ast.Subscript(slice=part) | ast.Match(subject=part) | ast.Attribute(value=part):
-                asked |= read_in(part)
-            case ast.Call(args=args):
-                asked |= {x.id for x in args if isinstance(x, ast.Name)}
-    return given & asked
-
-
-def _is_label(node: ast.AST) -> bool:
-    match node:
-        case ast.Constant(value=str()):
-            return True
-        case ast.Attribute(value=ast.Name(id=owner), attr=name):
-            return owner[0].isupper() or name.isupper()
-    return isinstance(node, ast.Name) and node.id.isupper() and len(node.id) > 1
-
-
-class _OptionalsAsStatements(ast.NodeTransformer):
-    """``x = a if c else None`` becomes an ``if``, since only a variable can be None or not.
-
-    The same goes for labels.
-    """
-
-    def visit_Assign(self, node: ast.Assign | ast.Return) -> ast.stmt:
-        if not isinstance(choice := node.value, ast.IfExp) or not _needs_variable(choice):
-            return node
-        arms = [copy.copy(node), copy.deepcopy(node)]
-        arms[0].value, arms[1].value = choice.body, choice.orelse
-        return at(node, ast.If(choice.test, *([self.visit(arm)] for arm in arms)))
-
-    visit_Return = visit_Assign
-
-
-def _needs_variable(node: ast.expr) -> bool:
-    if isinstance(node, ast.IfExp):
-        return _needs_variable(node.body) or _needs_variable(node.orelse)
-    return _is_label(node) or (isinstance(node, ast.Constant) and node.value is None)
-
-
 def _read_at_head(node: ast.stmt) -> Names:
     """What a statement reads, apart from any others in it. A loop's head is seen to by the loop."""
     match node:
@@ -178,8 +117,8 @@ class _Scope:
         staged = assigned_in(*(x for x in nodes if isinstance(x, _STAGED))) - live.captured
         deleted = {x.id for x in nodes if isinstance(x, ast.Name) and isinstance(x.ctx, ast.Del)}
         self.may_be_unbound = live.at_entry - parameters_of(function) | deleted | live.captured
-        self.labels = frozenset(staged & _may_be_labels(function))
-        self.may_lack = self.labels | staged & (self.may_be_unbound | _may_be_none(function))
+        self.labels = frozenset(staged & may_be_labels(function))
+        self.may_lack = self.labels | staged & (self.may_be_unbound | may_be_none(function))
         self.has_returns = any(RETURNS in _jumps_in([x]) for x in nodes if isinstance(x, _STAGED))
         self.depth = self.count = 0
 
@@ -196,10 +135,7 @@ class StagingRewriter(ExpressionRewriter):
 
     def _visit_FunctionDef(self, node: ast.FunctionDef | ast.AsyncFunctionDef) -> ast.stmt:
         outer = self._scope
-        if outer is None and any(
-            isinstance(x, ast.IfExp) and _needs_variable(x) for x in ast.walk(node)
-        ):
-            node = _OptionalsAsStatements().visit(copy.deepcopy(node))
+        node = with_choices_as_statements(node) if outer is None else node
         self._scope = scope = (
             _Scope(node) if isinstance(node, ast.FunctionDef) and _can_stage(node) else None
         )

@@ -88,7 +88,11 @@ pytree.register(
 
 
 def form_of_item(item: object, fresh: Container[int] = ()) -> Form:
-    return Dissection(lambda x: id(x) in fresh).form_of(item)
+    return Dissection(lambda x: id(x) in fresh or _is_frozen(x)).form_of(item)
+
+
+def _is_frozen(x: object) -> bool:
+    return bool(getattr(getattr(type(x), "__dataclass_params__", None), "frozen", False))
 
 
 def pattern_of(items: Sequence[object], fresh: Container[int] = ()) -> Form:

@@ -87,6 +87,9 @@ class Stages(Protocol):
     def code_for(self, function: types.FunctionType) -> types.CodeType | None:
         """The staged form of its code, which may be that code itself."""
 
+    def list_made(self, items: list[Stored], origin: Hashable) -> object:
+        """What to use for a new list, which a loop may go on to fill."""
+
     def note_made(self, generator: object) -> None:
         """Hear of a new generator."""
 

@@ -1,5 +1,7 @@
 """Loops that keep their state in new arrays, lists and dicts, or that look things up in them."""
 
+import collections
+import dataclasses
 import itertools
 import types
 
@@ -208,6 +210,32 @@ def with_the_past_so_far(x):
     return total
 
 
+@dataclasses.dataclass(frozen=True)
+class Moment:
+    level: np.ndarray
+    time: float = 0.0
+
+
+@staged
+def with_objects_for_state_and_history(x):
+    state, now = types.SimpleNamespace(level=1.0), Moment(np.ones(2))
+    history, series = [now], collections.defaultdict(list)
+    for _ in range(300):
+        state = types.SimpleNamespace(level=np.cos(state.level * x[0]) + 0.1 * np.sin(now.time))
+        now = Moment(now.level * (1 - 0.01 * x), now.time + 1)
+        history.append(now)
+        series["level"].append(state.level)
+    return sum(each.level[1] * each.time for each in history) + np.array(series["level"]) @ WAVE
+
+
+@staged
+def with_pythons_own_reductions(x):
+    levels = [x[0]]
+    for value in WAVE:
+        levels.append(levels[-1] * x[1] + value)
+    return max(levels) + min(WAVE * x[0] + x[1]) + sum(np.sin(np.outer(WAVE, x)))[1]
+
+
 def test_a_change_to_an_inner_list_or_a_frame_is_seen():
     table, frame = [[1, 2], [3]] * 50, FRAME.copy()
 
@@ -224,7 +252,7 @@ def test_a_change_to_an_inner_list_or_a_frame_is_seen():
 
 @pytest.mark.parametrize("f", STAGED)
 def test_it_is_staged_and_right(f):
-    explanation = ft.jit(f).explain(POINTS[0])
+    explanation = ft.jit(f, max_nodes=500).explain(POINTS[0])
     assert "staged" in explanation and "unrolled" not in explanation
     assert "NumPy kernels: 0" in explanation
     compiled = ft.jit(ft.value_and_grad(f))
