@@ -160,9 +160,10 @@ def refuse_poison(value: object) -> None:
     """Raise if a value was worked out from the memory under an overlay."""
     while isinstance(value, Tensor):
         value = value.value
-    if isinstance(value, float) and value == value:
+    cls = type(value)  # an Array would tell `isinstance` what it stands for
+    if issubclass(cls, float) and value == value:
         return
-    if type(value) is not np.ndarray and not isinstance(value, float | complex | np.inexact):
+    if cls is not np.ndarray and not issubclass(cls, float | complex | np.inexact):
         return
     numbers = without_repeats(np.asarray(value))
     if numbers.dtype.kind not in "fc" or not (is_nan := np.isnan(numbers)).any():

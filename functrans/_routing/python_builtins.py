@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import functools
 import itertools
+import math
 import operator
 import pickle
 import sys
@@ -33,7 +34,9 @@ from functrans._state.objects import Privacy, may_hold_traced, with_overlays_app
 from functrans._state.places import MISSING
 
 _REAL = frozenset({int, float, bool, np.float64})
-_KEEP_OBJECTS = frozenset({"floor", "ceil", "trunc", "fsum", "prod", "sumprod", "dist"})  # of math
+_KEEP_OBJECTS = frozenset(
+    vars(math).get(name) for name in ("floor", "ceil", "trunc", "fsum", "prod", "sumprod", "dist")
+)
 
 
 def _isinstance(x: object, classes: Any, /) -> bool:
@@ -195,7 +198,7 @@ def _as_float(x: object) -> object:
 
 def _quick(function: Callee) -> Callee:
     """The function itself for plain real numbers, which most calls in a loop are given."""
-    takes_floats = function.__module__ == "math" and function.__name__ not in _KEEP_OBJECTS
+    takes_floats = function.__module__ == "math" and function not in _KEEP_OBJECTS
 
     def quick(*args: Any, **kwargs: Any) -> Any:
         for x in args:
