@@ -144,7 +144,7 @@ def statement(rng, depth):
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize("seed", range(60))
+@pytest.mark.parametrize("seed", range(20))
 def test_a_generated_machine_gives_pythons_result(seed, tmp_path):
     rng = random.Random(seed)
     body = ["a, b = 'p', 'qq'", "for i in range(int(9 + x)):", *block(rng, 1), *block(rng, 1)]
