@@ -74,11 +74,33 @@ def _where(mask: Value, chosen: Array, otherwise: Array | NDArray) -> Array:
     return np.where(Array(mask)[(..., *[None] * (chosen.ndim - mask.ndim))], chosen, otherwise)  # type: ignore[return-value]
 
 
-class Window(ArrayLike):
+class OpenSized(ArrayLike):
+    """Passes for an ``_imitated``, but has a length that a body cannot decide."""
+
     _role: ClassVar[Role] = Role.WINDOW
+    _imitated: ClassVar[type]
+    __hash__ = None  # type: ignore[assignment]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("functrans.")
+        return type(self) if is_ours else self._imitated
+
+    @ufunc_protocol
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object) -> Any:
+        return run_on_foreign(
+            ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs
+        )
+
+    def __array_function__(
+        self, function: object, types: object, args: Sequence[object], kwargs: Mapping[str, object]
+    ) -> Any:
+        return run_on_foreign(function, args, kwargs)
+
+
+class Window(OpenSized):
     _imitated: ClassVar[type] = np.ndarray
     __array_priority__ = 200.0
-    __hash__ = None  # type: ignore[assignment]
 
     def __init__(self, array: Array, spans: Sequence[Span]) -> None:
         self.array, self.spans = array, spans
@@ -145,11 +167,6 @@ class Window(ArrayLike):
     def base(self) -> Array:  # type: ignore[override]
         return self.padded()
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("functrans.")
-        return Window if is_ours else np.ndarray
-
     @property
     def shape(self) -> tuple[Any, ...]:
         counts = (span.count for span in self.axes)
@@ -185,17 +202,6 @@ class Window(ArrayLike):
 
     def __array__(self, dtype: object = None, copy: bool | None = None) -> NoReturn:
         raise not_staged("it makes a plain array of one whose shape varies from step to step")
-
-    @ufunc_protocol
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object) -> Any:
-        return run_on_foreign(
-            ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs
-        )
-
-    def __array_function__(
-        self, function: object, types: object, args: Sequence[object], kwargs: Mapping[str, object]
-    ) -> Any:
-        return run_on_foreign(function, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or not hasattr(np.ndarray, name):

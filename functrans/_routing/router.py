@@ -19,14 +19,7 @@ from functrans._array.overlays import OVERLAYS, overlaid, overlaid_within
 from functrans._array.registry import ROUTED, implements
 from functrans._core.errors import UntracedWriteError
 from functrans._core.source import as_written, is_library_file, module_of
-from functrans._routing import (
-    closed,
-    construction,
-    following,
-    library,
-    sourceless,
-    writes,
-)
+from functrans._routing import closed, construction, following, library, sourceless, writes
 from functrans._routing.library import Arguments, Keywords, Prepared
 from functrans._routing.recompiled import routed_code, twin, unrouted
 from functrans._routing.table import CALLBACKS, CALLED, REPLACEMENTS, Callee

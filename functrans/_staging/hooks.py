@@ -31,9 +31,8 @@ from functrans._staging.loops import Loop
 from functrans._staging.rewrite import StagingRewriter
 from functrans._staging.sites import Frame, Site
 from functrans._staging.sources import called as called
-from functrans._staging.stager import EXPLAINING, Stager, current_stager
+from functrans._staging.stager import EXPLAINING, Stager, any_stager, current_stager
 from functrans._staging.tables import get as get
-from functrans._state.journal import current_journal
 from functrans._state.places import MISSING, Stored
 
 Facts = tuple[Any, ...]  # the fields of a `Site`
@@ -82,13 +81,8 @@ def raising() -> None:
         body.is_raising = True
 
 
-def _any_stager() -> Stager | None:
-    stager = journal.stager if (journal := current_journal.get()) else None
-    return stager if isinstance(stager, Stager) else None
-
-
 def list_made(items: Stored, site: Facts) -> Stored:
-    stager = _any_stager() if type(items) is list else None
+    stager = any_stager() if type(items) is list else None
     return stager.list_made(items, site) if stager else items
 
 
@@ -100,7 +94,7 @@ def listed(site: Facts, function: Callable[..., object], *args: object) -> Store
 
 
 def fresh(row: object) -> object:
-    if stager := _any_stager():
+    if stager := any_stager():
         stager.fresh[id(row)] = row
     return row
 

@@ -7,20 +7,16 @@ place in the source is to be a ``Growing``.
 
 import functools
 import operator
-import sys
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, cast
 
 import numpy as np
 
 from functrans._array.array import Array
 from functrans._array.boxes import Integer, Span, as_value, plus
-from functrans._array.callers import ufunc_protocol
-from functrans._array.constants import run_on_foreign
-from functrans._array.foreign import Role
 from functrans._array.kinds import ARRAY, WEAK
-from functrans._array.operands import ArrayLike, as_array
-from functrans._array.windows import Window, integer_of
+from functrans._array.operands import as_array
+from functrans._array.windows import OpenSized, Window, integer_of
 from functrans._core import pytree
 from functrans._core.dispatch import Level, decide, open_body
 from functrans._core.errors import NotStaged, not_staged
@@ -55,10 +51,8 @@ def _as_one(rows: Rows) -> Array | None:
     return None
 
 
-class Growing(ArrayLike):
-    _role: ClassVar[Role] = Role.WINDOW
+class Growing(OpenSized):
     _imitated: ClassVar[type] = list
-    __hash__ = None  # type: ignore[assignment]
     _is_own = True
 
     def __init__(
@@ -161,11 +155,6 @@ class Growing(ArrayLike):
             else self._rows.columns[0]
         )
 
-    @property  # type: ignore[misc]
-    def __class__(self) -> type:
-        is_ours = sys._getframe(1).f_globals.get("__name__", "").startswith("functrans.")
-        return Growing if is_ours else list
-
     @property
     def length(self) -> int | Array:
         return len(self._listed()) if (rows := self.rows) is None else rows.length
@@ -198,17 +187,6 @@ class Growing(ArrayLike):
 
     def __array__(self, dtype: object = None, copy: bool | None = None) -> NDArray:
         return np.asarray(self._as_operand(), dtype)  # type: ignore[call-overload, no-any-return]
-
-    @ufunc_protocol
-    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: object, **kwargs: object) -> Any:
-        return run_on_foreign(
-            ufunc if method == "__call__" else getattr(ufunc, method), args, kwargs
-        )
-
-    def __array_function__(
-        self, function: object, types: object, args: Sequence[object], kwargs: Mapping[str, object]
-    ) -> Any:
-        return run_on_foreign(function, args, kwargs)
 
 
 def _as_a_list(name: str, changes: bool) -> Callable[..., object]:

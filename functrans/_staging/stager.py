@@ -323,10 +323,14 @@ class Stager:
                 effect_of(set_words, (stream.generator, stream.state), {}, True, 1).happen()
 
 
+def any_stager() -> Stager | None:
+    stager = journal.stager if (journal := current_journal.get()) else None
+    return stager if isinstance(stager, Stager) else None
+
+
 def current_stager() -> Stager | None:
     """The one that would stage a branch or a loop now."""
-    stager = journal.stager if (journal := current_journal.get()) else None
-    return stager if isinstance(stager, Stager) and stager.capturing_level() else None
+    return stager if (stager := any_stager()) and stager.capturing_level() else None
 
 
 def is_claimed(error: BaseException | None) -> bool:
